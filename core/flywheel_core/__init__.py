@@ -1,0 +1,1 @@
+"""Flywheel's headless core. Start with `flywheel_core.session.Session`."""

@@ -1,0 +1,1 @@
+"""Settings, project trust, keys and secrets."""

@@ -1,0 +1,55 @@
+"""What a tool wants to do, and what the gate says to it."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Mode = Literal["plan", "ask", "edit", "auto"]
+MODES: tuple[Mode, ...] = ("plan", "ask", "edit", "auto")
+
+Effect = Literal["read", "write", "command", "network", "note"]
+
+
+class Target(Struct, frozen=True, omit_defaults=True):
+    path: str
+    """With links resolved: relative to the project's root if under it, or else absolute."""
+    inside: bool
+    """In the project or an added folder."""
+    named: str | None = None
+    """The path as it was asked for, in the same form, where a link made the two differ."""
+
+
+class Action(Struct, frozen=True, omit_defaults=True):
+    tool: str
+    effect: Effect
+    targets: tuple[Target, ...] = ()
+    command: str | None = None
+    url: str | None = None
+    writes: Literal["none", "staged", "direct"] = "none"
+    """For a command: it cannot write the project, writes a view of it, or writes it in place."""
+    unsandboxed: str | None = None
+    """The model's reason for wanting a command to run outside the sandbox."""
+    preview: str = ""
+    """What to show the user when there is neither a command nor a diff."""
+
+
+Decider = Literal[
+    "mode",
+    "plan_mode",
+    "outside_project",
+    "denylist",
+    "deny_rule",
+    "monitor",
+    "allow_rule",
+    "always",
+    "user",
+    "nobody_to_ask",
+    "declined_before",
+]
+
+
+class Verdict(Struct, frozen=True):
+    allowed: bool
+    by: Decider
+    reason: str
+    """A sentence for the model and the record. It cites the rule or setting that decided."""

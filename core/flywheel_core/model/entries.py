@@ -1,0 +1,239 @@
+"""What the ledger records. A field or kind, once released, is never renamed or removed."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from flywheel_core.model.actions import Action, Mode, Verdict
+from flywheel_core.model.changes import ChangeSet
+from flywheel_core.model.messages import Image, Json, ReplyPart, Stop, Text, ToolCall, Usage
+
+TurnStatus = Literal["done", "checks_failed", "step_limit", "cancelled", "error"]
+JobState = Literal["running", "finished", "failed", "stopped", "timed_out"]
+
+
+class Todo(Struct, frozen=True):
+    text: str
+    status: Literal["pending", "in_progress", "done"] = "pending"
+
+
+class Attachment(Struct, frozen=True, omit_defaults=True):
+    """A mentioned file, or piped input."""
+
+    name: str
+    sha256: str
+    text: str = ""
+    image: Image | None = None
+
+
+class Source(Struct, frozen=True):
+    """A file that went into the system prompt."""
+
+    path: str
+    sha256: str
+    size: int
+
+
+class _Payload(Struct, frozen=True, omit_defaults=True, tag_field="kind"):
+    pass
+
+
+class SessionStarted(_Payload, frozen=True, tag="session"):
+    id: str
+    version: str
+    root: str
+    forked_from: str | None = None
+
+
+class UserSaid(_Payload, frozen=True, tag="user"):
+    text: str
+    attachments: tuple[Attachment, ...] = ()
+    queued: bool = False
+    """Typed during a turn, which it joins. Any other message opens a turn."""
+
+
+class UserRan(_Payload, frozen=True, tag="user_command"):
+    command: str
+    output: str
+    exit_code: int | None
+
+
+class Replied(_Payload, frozen=True, tag="reply"):
+    parts: tuple[ReplyPart, ...]
+    backend: str
+    model: str
+    stop: Stop | Literal["interrupted"]
+    usage: Usage | None = None
+    local: bool = False
+    scripted: bool = False
+
+    @property
+    def text(self) -> str:
+        return "".join(part.text for part in self.parts if isinstance(part, Text))
+
+    @property
+    def calls(self) -> tuple[ToolCall, ...]:
+        return tuple(part for part in self.parts if isinstance(part, ToolCall))
+
+
+class Called(_Payload, frozen=True, tag="tool_call"):
+    call_id: str
+    name: str
+    arguments: Json
+    summary: str
+    """The arguments for a person, on one line: a path, a pattern, a command."""
+
+
+class Decided(_Payload, frozen=True, tag="decision"):
+    """A command that changed files is decided twice: to run, and then as a write."""
+
+    call_id: str
+    action: Action
+    verdict: Verdict
+
+
+class Returned(_Payload, frozen=True, tag="tool_result"):
+    call_id: str
+    name: str
+    text: str
+    is_error: bool
+    brief: str = ""
+    """The outcome for a person, in a few words: "42 lines", "exit 1", "+3 -1"."""
+    images: tuple[Image, ...] = ()
+    seen: dict[str, str] = {}
+    """The SHA-256 of each file, by path, as the model now knows it."""
+    exit_code: int | None = None
+    sandbox: str | None = None
+    """What confined a command; "none" if nothing did."""
+
+
+class Changed(_Payload, frozen=True, tag="changes"):
+    """Written before the files are touched. `ChangeFailed` follows if they never were."""
+
+    changes: ChangeSet
+    cause: Literal["tool", "command", "revert", "undo", "redo"]
+    call_id: str | None = None
+    reverses: tuple[int, ...] = ()
+    """The entries that an undo or redo takes back."""
+
+
+class ChangeFailed(_Payload, frozen=True, tag="changes_failed"):
+    entry: int
+    reason: str
+
+
+class ModeSet(_Payload, frozen=True, tag="mode"):
+    mode: Mode
+
+
+class TodosSet(_Payload, frozen=True, tag="todos"):
+    todos: tuple[Todo, ...]
+
+
+class Told(_Payload, frozen=True, tag="note"):
+    """Flywheel's own words to the model."""
+
+    text: str
+
+
+class JobChanged(_Payload, frozen=True, tag="job"):
+    id: str
+    command: str
+    state: JobState
+    exit_code: int | None = None
+
+
+class Configured(_Payload, frozen=True, tag="harness_config"):
+    sha256: str
+    settings: Json
+
+
+class Instructed(_Payload, frozen=True, tag="instructions"):
+    files: tuple[Source, ...]
+
+
+class Compacted(_Payload, frozen=True, tag="compaction"):
+    """Tool output before entry `keep_from` is dropped; with a summary, the messages are too."""
+
+    keep_from: int
+    summary: str | None
+    tokens_before: int
+    tokens_after: int
+    folded_sha256: str
+    """The receipt: the hash of the last entry that was folded, which covers all before it."""
+    backend: str | None = None
+    model: str | None = None
+    usage: Usage | None = None
+    local: bool = False
+
+
+class Rewound(_Payload, frozen=True, tag="rewind"):
+    """The conversation returns to just before entry `to`."""
+
+    to: int
+
+
+class Renamed(_Payload, frozen=True, tag="rename"):
+    title: str
+
+
+class Remembered(_Payload, frozen=True, tag="memory"):
+    action: Literal["add", "forget", "list"]
+    note: str = ""
+
+
+class Recovered(_Payload, frozen=True, tag="recovery"):
+    """A crash tore the end of the ledger, after the last seal, and it was set aside."""
+
+    dropped_bytes: int
+
+
+class Erased(_Payload, frozen=True, tag="erasure"):
+    entries: tuple[int, ...]
+    reason: str = ""
+
+
+class TurnEnded(_Payload, frozen=True, tag="turn_end"):
+    status: TurnStatus
+    steps: int
+    seconds: float
+    error: str | None = None
+    harness_sha256: str | None = None
+
+
+Payload = (
+    SessionStarted
+    | UserSaid
+    | UserRan
+    | Replied
+    | Called
+    | Decided
+    | Returned
+    | Changed
+    | ChangeFailed
+    | ModeSet
+    | TodosSet
+    | Told
+    | JobChanged
+    | Configured
+    | Instructed
+    | Compacted
+    | Rewound
+    | Renamed
+    | Remembered
+    | Recovered
+    | Erased
+    | TurnEnded
+)
+
+
+class Entry(Struct, frozen=True):
+    seq: int
+    """From 1."""
+    time: str
+    kind: str
+    prev: str
+    payload_sha256: str
+    hash: str
+    payload: Payload | None
+    """None once erased."""

@@ -1,0 +1,45 @@
+"""Failures that a user or the model can act on. Each message says what to do next."""
+
+from typing import Literal
+
+
+class FlywheelError(Exception):
+    """Shown as its message, never as a traceback."""
+
+
+class ConfigError(FlywheelError):
+    """Bad usage or unreadable configuration."""
+
+
+class SessionRefused(FlywheelError):
+    """A saved session is missing, in use or does not verify."""
+
+
+class StorageError(FlywheelError):
+    """Flywheel could not write its own records, so work must stop."""
+
+
+class ToolError(FlywheelError):
+    """A call cannot succeed as written. The message goes to the model."""
+
+
+ModelFault = Literal[
+    "no_model",
+    "unreachable",
+    "not_found",
+    "auth",
+    "quota",
+    "rate_limit",
+    "overflow",
+    "server",
+    "broken_stream",
+    "rejected",
+]
+
+
+class ModelError(FlywheelError):
+    """No usable reply came from the model."""
+
+    def __init__(self, fault: ModelFault, message: str) -> None:
+        super().__init__(message)
+        self.fault: ModelFault = fault

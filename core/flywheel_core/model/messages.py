@@ -1,0 +1,110 @@
+"""A conversation with a model, the same for every provider."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Json = dict[str, Any]
+
+
+class _Part(Struct, frozen=True, omit_defaults=True, tag_field="type"):
+    """`opaque`, where a part has it, is provider data (signatures, ids) to replay verbatim."""
+
+
+class Text(_Part, frozen=True, tag="text"):
+    text: str
+    opaque: Json | None = None
+
+
+class Thinking(_Part, frozen=True, tag="thinking"):
+    text: str
+    opaque: Json | None = None
+
+
+class ToolCall(_Part, frozen=True, tag="tool_call"):
+    id: str
+    name: str
+    arguments: Json
+    malformed: str | None = None
+    """Why the call cannot run (its arguments were cut off or not JSON). `arguments` is empty."""
+    opaque: Json | None = None
+
+
+class Image(_Part, frozen=True, tag="image"):
+    media_type: str
+    base64: str
+
+
+ReplyPart = Text | Thinking | ToolCall
+
+
+class UserMessage(Struct, frozen=True):
+    parts: tuple[Text | Image, ...]
+
+
+class AssistantMessage(Struct, frozen=True):
+    parts: tuple[ReplyPart, ...]
+    backend: str
+    model: str
+    before_reset: bool = False
+    """What came before it has changed since, so reasoning bound to that prefix is void."""
+
+
+class ToolMessage(Struct, frozen=True):
+    call_id: str
+    name: str
+    text: str
+    is_error: bool = False
+    images: tuple[Image, ...] = ()
+
+
+Message = UserMessage | AssistantMessage | ToolMessage
+
+
+class ToolSpec(Struct, frozen=True):
+    name: str
+    description: str
+    parameters: Json
+
+
+class Request(Struct, frozen=True):
+    """Each call is followed directly by its result. User messages may follow one another."""
+
+    system: str
+    messages: tuple[Message, ...]
+    tools: tuple[ToolSpec, ...] = ()
+
+
+class Usage(Struct, frozen=True, omit_defaults=True):
+    """Tokens as the provider reported them. `input` includes `cached` and `cache_written`;
+    `output` includes `reasoning`. What was not reported is None, never zero."""
+
+    input: int | None = None
+    output: int | None = None
+    cached: int | None = None
+    cache_written: int | None = None
+    reasoning: int | None = None
+
+
+Stop = Literal["end", "tool_use", "length", "refusal"]
+
+
+class Completion(Struct, frozen=True):
+    """One whole reply. Call ids are unique and never empty."""
+
+    parts: tuple[ReplyPart, ...]
+    stop: Stop
+    usage: Usage | None = None
+
+
+class ModelInfo(Struct, frozen=True):
+    backend: str
+    model: str
+    window: int | None = None
+    """The context window in tokens, where it is known."""
+    local: bool = False
+    scripted: bool = False
+
+    @property
+    def label(self) -> str:
+        return "scripted demo, not a model" if self.scripted else f"{self.backend}/{self.model}"

@@ -1,0 +1,44 @@
+"""The one way that the core asks a person anything."""
+
+from collections.abc import Awaitable, Callable
+from typing import Literal
+
+from msgspec import Struct
+
+from flywheel_core.model.changes import FileDiff
+
+
+class Choice(Struct, frozen=True):
+    id: str
+    label: str
+    key: str = ""
+    """A letter that picks it. Choices without one are picked from a list."""
+    detail: str = ""
+    """A preview to show while the choice is highlighted."""
+    note: bool = False
+    """Picking it asks for a line of text, which comes back in `Answer.text`."""
+
+
+class Question(Struct, frozen=True):
+    """`permission` guards an action; `confirm` is another few-key decision; `pick` is a list to
+    search; `text` and `secret` have no choices and take a line, a secret unseen."""
+
+    kind: Literal["permission", "confirm", "pick", "text", "secret"]
+    title: str
+    choices: tuple[Choice, ...] = ()
+    why: str = ""
+    command: str = ""
+    body: str = ""
+    diffs: tuple[FileDiff, ...] = ()
+
+
+class Answer(Struct, frozen=True):
+    """With no choice and no text, the question was dismissed, which always means no."""
+
+    choice: str | None = None
+    text: str = ""
+
+
+Asker = Callable[[Question], Awaitable[Answer]]
+"""Supplied by a front end that has a person. One question is open at a time, and it is
+withdrawn by cancelling the call."""

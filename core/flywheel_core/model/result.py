@@ -1,0 +1,50 @@
+"""How a turn ended: the `flywheel.code-result/v1` schema."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from flywheel_core.model.entries import TurnStatus
+from flywheel_core.model.messages import Usage
+from flywheel_core.model.text import count
+
+
+class Provenance(Struct, frozen=True):
+    verified: tuple[str, ...] = ()
+    observed: tuple[str, ...] = ()
+    believed: tuple[str, ...] = ()
+
+
+class Result(Struct, frozen=True, kw_only=True):
+    schema: str = "flywheel.code-result/v1"
+    status: TurnStatus
+    final: str = ""
+    error: str | None = None
+    steps: int = 0
+    seconds: float = 0.0
+    test_verdict: Literal["passed", "failed", "not_run"] = "not_run"
+    files_changed: tuple[str, ...] = ()
+    provenance: Provenance = Provenance()
+    tokens: Usage | None = None
+    ledger_head: str | None = None
+    chain_ok: bool | None = None
+    session_id: str | None = None
+    harness_config_sha256: str | None = None
+    refused: tuple[str, ...] = ()
+    """Calls that needed a person when there was none, each with the flag that allows it."""
+    scripted: bool = False
+
+    @property
+    def line(self) -> str:
+        """The line that ends a turn in every face."""
+        ending = {
+            "done": "Done",
+            "checks_failed": "Checks failed",
+            "step_limit": "Stopped at a limit",
+            "cancelled": "Interrupted",
+            "error": "Failed",
+        }[self.status]
+        chain = "chain ok" if self.chain_ok else "chain NOT verified"
+        head = f", head {self.ledger_head[:12]}" if self.ledger_head else ""
+        demo = " (scripted demo)" if self.scripted else ""
+        return f"{ending}{demo}: {count(self.steps, 'step')}, {self.seconds:.1f} s, {chain}{head}"

@@ -1,0 +1,46 @@
+"""Keeping outside text harmless: storable in JSON, and inert on a terminal."""
+
+import re
+
+_RAW_BYTES = 0x10FE00  # Private use: where the bytes of a non-UTF-8 file name are kept.
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_KEPT_BYTE = re.compile("[\U0010fe80-\U0010feff]")
+_CONTROL = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\U0010fe80-\U0010feff]"
+)
+
+
+def storable(text: str) -> str:
+    """Return `text` without lone surrogates, which JSON cannot hold. `native` reverses it."""
+
+    def replace(match: re.Match[str]) -> str:
+        code = ord(match[0])
+        return chr(_RAW_BYTES + code - 0xDC00) if 0xDC80 <= code <= 0xDCFF else "\ufffd"
+
+    return text if text.isascii() else _SURROGATE.sub(replace, text)
+
+
+def native(path: str) -> str:
+    """Return the file name that `storable` was given."""
+    return _KEPT_BYTE.sub(lambda match: chr(ord(match[0]) - _RAW_BYTES + 0xDC00), path)
+
+
+def inert(text: str) -> str:
+    """Spell out what a terminal would obey: escapes, other controls and direction overrides."""
+
+    def spell(match: re.Match[str]) -> str:
+        code = ord(match[0])
+        return f"\\x{code & 0xFF:02x}" if code < 0x100 or code > 0xFFFF else f"\\u{code:04x}"
+
+    return _CONTROL.sub(spell, text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int = 100) -> str:
+    """Return an inert single line of at most `width` characters."""
+    line = inert(" ".join(text[: width * 8].split()))
+    return line if len(line) <= width else line[: width - 3] + "..."
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    """Return "1 file" or "2 files"."""
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

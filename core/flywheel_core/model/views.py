@@ -1,0 +1,84 @@
+"""Data for a front end to draw: the state of a session, and what slash commands return."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from flywheel_core.model.actions import Mode
+from flywheel_core.model.changes import DiffScope, FileDiff
+from flywheel_core.model.entries import JobState
+
+Pane = Literal["conversation", "diff", "todos", "jobs", "ledger"]
+
+
+class Status(Struct, frozen=True):
+    session_id: str
+    folder: str
+    mode: Mode
+    model: str | None
+    """A label; None until a model is connected."""
+    context_tokens: int
+    context_window: int | None
+    tokens: int | None
+    """Reported input and output so far."""
+    sandbox: str
+    """Empty until it has been probed."""
+    branch: str | None
+    activity: str | None
+    """What is going on, such as "Thinking"; None when idle."""
+    queued: tuple[str, ...] = ()
+
+
+class Job(Struct, frozen=True):
+    id: str
+    command: str
+    state: JobState
+    started: float
+    """Seconds since the epoch, like `ended`."""
+    ended: float | None = None
+    exit_code: int | None = None
+
+
+class CommandInfo(Struct, frozen=True):
+    name: str
+    """Without the slash."""
+    summary: str
+    arguments: str = ""
+
+
+class _View(Struct, frozen=True, tag_field="view"):
+    pass
+
+
+class Prose(_View, frozen=True, tag="prose"):
+    """Plain text, never markup."""
+
+    text: str
+    art: str = ""
+    """A drawing for sighted faces to put above it."""
+
+
+class Table(_View, frozen=True, tag="table"):
+    title: str
+    columns: tuple[str, ...]
+    rows: tuple[tuple[str, ...], ...]
+    footer: str = ""
+    pane: Pane | None = None
+    """A face that has this pane may open it instead."""
+
+
+class Diff(_View, frozen=True, tag="diff"):
+    scope: DiffScope
+    files: tuple[FileDiff, ...]
+
+
+class Meter(_View, frozen=True, tag="meter"):
+    """Shares of a whole, such as what fills the context window."""
+
+    title: str
+    shares: tuple[tuple[str, int], ...]
+    capacity: int
+    footer: str = ""
+
+
+View = Prose | Table | Diff | Meter

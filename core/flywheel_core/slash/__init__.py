@@ -1,0 +1,1 @@
+"""Slash commands. They publish data; front ends draw it."""

@@ -1,0 +1,114 @@
+"""What a tool is. It prepares an action; the gate decides; only then does it run."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+import msgspec
+
+from flywheel_core.model.actions import Action
+from flywheel_core.model.entries import Payload
+from flywheel_core.model.errors import ToolError
+from flywheel_core.model.events import Publish
+from flywheel_core.model.messages import Image, Json, ToolSpec
+
+if TYPE_CHECKING:
+    from flywheel_core.config.masking import Masker
+    from flywheel_core.workspace.proposal import Proposal
+    from flywheel_core.workspace.workspace import Workspace
+
+OUTPUT_LIMIT = 30_000
+"""The most characters that one result puts in the model's context."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What every call may use. A tool takes anything else in its constructor."""
+
+    call_id: str
+    workspace: Workspace
+    masker: Masker
+    publish: Publish
+    seen: Mapping[str, str]
+    """The SHA-256 of each file, by `Target.path`, as the model last read or wrote it."""
+    hidden: Callable[[str], bool] | None = None
+    """Whether a rule hides this path from listings and searches; None if no rule hides any."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The fields up to `sandbox` go into the `Returned` entry, once masked."""
+
+    text: str
+    brief: str = ""
+    is_error: bool = False
+    images: tuple[Image, ...] = ()
+    seen: dict[str, str] = field(default_factory=dict)
+    exit_code: int | None = None
+    sandbox: str | None = None
+    record: Payload | None = None
+    """State that the call sets, such as the todo list."""
+    proposal: Proposal | None = None
+    """What a command changed. It enters the gate as a write."""
+
+
+@dataclass(frozen=True)
+class Prepared:
+    action: Action
+    run: Callable[[], Awaitable[Outcome]]
+    proposal: Proposal | None = None
+    """A write tool's change. It is previewed, recorded and applied before `run` is called."""
+
+
+Arguments = TypeVar("Arguments", bound=msgspec.Struct)
+
+
+class Tool(ABC, Generic[Arguments]):
+    name: ClassVar[str]
+    description: str
+    arguments: type[Arguments]
+    parallel: ClassVar[bool] = False
+    """It only reads, so it may run beside others that do."""
+
+    @abstractmethod
+    def summary(self, arguments: Arguments) -> str:
+        """The call for a person, without the tool's name."""
+
+    @abstractmethod
+    async def prepare(self, arguments: Arguments, context: Context) -> Prepared:
+        """Work out the action without causing it. Raise `ToolError` if it cannot succeed."""
+
+    def spec(self) -> ToolSpec:
+        schema = msgspec.json.schema(self.arguments)
+        return ToolSpec(self.name, self.description, _plain(schema, schema["$defs"]))
+
+    def parse(self, arguments: Json) -> Arguments:
+        given = {name: value for name, value in arguments.items() if value is not None}
+        try:
+            return msgspec.convert(given, self.arguments, strict=False)
+        except msgspec.ValidationError as error:
+            fields = msgspec.structs.fields(self.arguments)
+            names = ", ".join(f.name + ("" if f.required else " (optional)") for f in fields)
+            raise ToolError(f"Bad arguments: {error}. {self.name} takes: {names}.") from None
+
+
+AnyTool = Tool[Any]
+
+
+def _plain(schema: Json, definitions: Json) -> Json:
+    """Inline references and drop what costs tokens or trips servers: titles, defaults, nulls."""
+    if "$ref" in schema:
+        return _plain(definitions[schema["$ref"].rpartition("/")[2]], definitions)
+    plain = {key: value for key, value in schema.items() if key not in ("title", "default")}
+    if options := plain.pop("anyOf", None):
+        plain |= _plain(next(o for o in options if o.get("type") != "null"), definitions)
+    if "enum" in plain:
+        plain["type"] = "string"
+    if "items" in plain:
+        plain["items"] = _plain(plain["items"], definitions)
+    if "properties" in plain:
+        plain["properties"] = {k: _plain(v, definitions) for k, v in plain["properties"].items()}
+    return plain

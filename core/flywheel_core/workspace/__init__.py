@@ -1,0 +1,1 @@
+"""The project's files: paths, change sets, diffs and undo."""

@@ -1,0 +1,1 @@
+"""The Flywheel application: command line and front ends."""

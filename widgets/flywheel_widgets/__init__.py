@@ -1,0 +1,1 @@
+"""Flywheel's panes: data in, messages out."""

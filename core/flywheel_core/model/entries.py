@@ -134,6 +134,8 @@ class Told(_Payload, frozen=True, tag="note"):
     """Flywheel's own words to the model."""
 
     text: str
+    topic: str = ""
+    """The latest note on a topic holds until the next, so compaction keeps it."""
 
 
 class JobChanged(_Payload, frozen=True, tag="job"):

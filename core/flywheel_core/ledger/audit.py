@@ -1,0 +1,56 @@
+"""Holding a chain to its seal."""
+
+from dataclasses import dataclass
+
+from flywheel_core.ledger.chain import Fault, read_chain, unexplained_erasures
+from flywheel_core.ledger.seal import Seal
+from flywheel_core.model.entries import Entry
+from flywheel_core.model.text import count
+
+
+@dataclass(frozen=True)
+class Audit:
+    entries: list[Entry]
+    """Those that chain, up to the first fault."""
+    size: int
+    sealed: int
+    fault: Fault | None
+    torn: bool = False
+    """The fault lies after the seal, where a crash leaves one."""
+
+    @property
+    def usable(self) -> bool:
+        return self.fault is None or self.torn
+
+    def __str__(self) -> str:
+        if self.fault:
+            crash = " It is after the last seal: resuming sets it aside." if self.torn else ""
+            return f"NOT verified: {self.fault}.{crash}"
+        later = len(self.entries) - self.sealed
+        unsealed = f" ({later:,} not yet sealed)" if later else ""
+        size = count(len(self.entries), "entry", "entries")
+        return f"chain ok: {size}{unsealed}, head {self.entries[-1].hash[:12]}"
+
+
+def audit_ledger(data: bytes, session_id: str, seal: Seal, public_key: str | None) -> Audit:
+    """Check a ledger's bytes. `public_key` is the key that must have sealed them."""
+    chain = read_chain(data)
+    entries, sealed = chain.entries, seal.entries
+
+    def bad(fault: Fault) -> Audit:
+        return Audit(entries, chain.size, sealed, fault)
+
+    if chain.fault and chain.fault.seq <= sealed:
+        return bad(chain.fault)
+    if sealed < 1 or not seal.is_signed(session_id):
+        return bad(Fault(sealed, "has a seal whose signature is false"))
+    if seal.public_key != public_key:
+        return bad(Fault(sealed, "was sealed with another key than the one expected"))
+    if len(entries) < sealed:
+        return bad(Fault(len(entries) + 1, f"is missing: {sealed:,} entries were sealed"))
+    if entries[sealed - 1].hash != seal.head:
+        return bad(Fault(sealed, "is not the one that was sealed: the chain was rewritten"))
+    if erased := unexplained_erasures(entries, sealed):
+        fault = Fault(erased[0], "lost its payload without a sealed erasure")
+        return Audit(entries[: fault.seq - 1], chain.size, sealed, fault)
+    return Audit(entries, chain.size, sealed, chain.fault, torn=chain.fault is not None)

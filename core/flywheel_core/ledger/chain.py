@@ -1,0 +1,121 @@
+"""The bytes of a ledger line, and checking a chain of them. docs/ledger.md is the specification."""
+
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from hashlib import sha256
+
+import msgspec
+
+from flywheel_core.model.entries import Entry, Erased, Payload
+
+GENESIS = "0" * 64
+_HEADER = '{"v":1,"seq":%d,"time":"%s","kind":"%s","prev":"%s","payload_sha256":"%s"'
+_LINE = re.compile(
+    rb'(\{"v":1,"seq":([1-9]\d{0,11}),"time":"([\d:.TZ-]+)","kind":"([a-z_]+)",'
+    rb'"prev":"([0-9a-f]{64})","payload_sha256":"([0-9a-f]{64})"),'
+    rb'"hash":"([0-9a-f]{64})","payload":'
+)
+_ERASED = b"null"
+_decode = msgspec.json.Decoder(Payload).decode
+
+
+@dataclass(frozen=True)
+class Fault:
+    seq: int
+    problem: str
+
+    def __str__(self) -> str:
+        return f"entry {self.seq} {self.problem}"
+
+
+@dataclass(frozen=True)
+class Chain:
+    entries: list[Entry]
+    """Those before the first fault."""
+    size: int
+    """How many bytes they take."""
+    fault: Fault | None
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def link(previous: Entry | None, payload: Payload, time: str | None = None) -> tuple[Entry, bytes]:
+    """Make the entry that follows `previous`, and its line."""
+    body = msgspec.json.encode(payload)
+    kind = str(payload.__struct_config__.tag)
+    return _link(previous, time or now(), kind, sha256(body).hexdigest(), payload, body)
+
+
+def relink(previous: Entry | None, entry: Entry) -> tuple[Entry, bytes]:
+    """Carry an entry of another chain, erased or not, over to this one."""
+    if entry.payload is not None:
+        return link(previous, entry.payload, entry.time)
+    return _link(previous, entry.time, entry.kind, entry.payload_sha256, None, _ERASED)
+
+
+def _link(
+    previous: Entry | None, time: str, kind: str, digest: str, payload: Payload | None, body: bytes
+) -> tuple[Entry, bytes]:
+    seq, prev = (previous.seq + 1, previous.hash) if previous else (1, GENESIS)
+    header = (_HEADER % (seq, time, kind, prev, digest)).encode()
+    own = sha256(header).hexdigest()
+    line = b'%s,"hash":"%s","payload":%s}\n' % (header, own.encode(), body)
+    return Entry(seq, time, kind, prev, digest, own, payload), line
+
+
+def without_payload(line: bytes) -> bytes:
+    header = _LINE.match(line)
+    assert header, "only verified lines are erased"
+    return header[0] + _ERASED + b"}\n"
+
+
+def read_chain(data: bytes) -> Chain:
+    """Read entries up to the first one that is not what its hashes say."""
+    entries: list[Entry] = []
+    start = 0
+    prev = GENESIS
+    while start < len(data):
+        seq = len(entries) + 1
+        end = data.find(b"\n", start)
+        found = _read_line(data, start, end, seq, prev) if end >= 0 else "is cut short"
+        if isinstance(found, str):
+            return Chain(entries, start, Fault(seq, found))
+        entries.append(found)
+        prev, start = found.hash, end + 1
+    return Chain(entries, start, None)
+
+
+def _read_line(data: bytes, start: int, end: int, seq: int, prev: str) -> Entry | str:
+    match = _LINE.match(data, start, end)
+    if not match or data[end - 1 : end] != b"}":
+        return "is not a version 1 ledger line"
+    number, time, kind, before, digest, own = (part.decode() for part in match.groups()[1:])
+    if sha256(match[1]).hexdigest() != own:
+        return "does not match its hash"
+    if int(number) != seq:
+        return f"is missing or out of place: entry {number} stands there"
+    if before != prev:
+        return "does not follow from the entry before it"
+    body = data[match.end() : end - 1]
+    if body == _ERASED:
+        return Entry(seq, time, kind, prev, digest, own, None)
+    if sha256(body).hexdigest() != digest:
+        return "has a payload that was changed"
+    try:
+        return Entry(seq, time, kind, prev, digest, own, _decode(body))
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        return f"cannot be read by this version of Flywheel ({error})"
+
+
+def unexplained_erasures(entries: list[Entry], sealed: int) -> list[int]:
+    """The erased entries that no `erasure` among the first `sealed` entries names."""
+    named = {
+        seq
+        for entry in entries[:sealed]
+        if isinstance(entry.payload, Erased)
+        for seq in entry.payload.entries
+    }
+    return [entry.seq for entry in entries if entry.payload is None and entry.seq not in named]

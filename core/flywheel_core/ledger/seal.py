@@ -1,0 +1,89 @@
+"""Signing a ledger's head, so that a cut or a complete rewrite shows."""
+
+import os
+import secrets
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+
+import msgspec
+
+from flywheel_core.config.home import private_dir, write_private
+from flywheel_core.model.entries import Entry
+from flywheel_core.model.errors import StorageError
+
+
+class Seal(msgspec.Struct, frozen=True):
+    entries: int
+    head: str
+    public_key: str
+    signature: str
+
+    @property
+    def fingerprint(self) -> str:
+        return sha256(self.public_key.encode()).hexdigest()[:32]
+
+    def is_signed(self, session_id: str) -> bool:
+        from cryptography.exceptions import InvalidSignature
+        from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+        try:
+            key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(self.public_key))
+            key.verify(bytes.fromhex(self.signature), _message(session_id, self.entries, self.head))
+        except (InvalidSignature, ValueError):
+            return False
+        return True
+
+
+class _KeyFile(msgspec.Struct, frozen=True):
+    version: int
+    private_key: str
+    public_key: str
+
+
+def sign(home: Path, session_id: str, head: Entry) -> Seal:
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+    stored = _read_key(home) or _make_key(home)
+    key = Ed25519PrivateKey.from_private_bytes(bytes.fromhex(stored.private_key))
+    signature = key.sign(_message(session_id, head.seq, head.hash))
+    return Seal(head.seq, head.hash, stored.public_key, signature.hex())
+
+
+def own_public_key(home: Path) -> str | None:
+    stored = _read_key(home)
+    return stored.public_key if stored else None
+
+
+def _message(session_id: str, entries: int, head: str) -> bytes:
+    return f"flywheel-seal/v1\n{session_id}\n{entries}\n{head}".encode()
+
+
+def _read_key(home: Path) -> _KeyFile | None:
+    path = home / "seal.key"
+    try:
+        stored = msgspec.json.decode(path.read_bytes(), type=_KeyFile)
+        if len(bytes.fromhex(stored.private_key)) != 32:
+            raise ValueError("the key is not 32 bytes long")
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError) as error:
+        raise StorageError(
+            f"The key that seals sessions, {path}, cannot be read ({error}). Restore it, or remove "
+            "it to make a new one; sessions sealed with the old key then open only with --fork."
+        ) from None
+    return stored
+
+
+def _make_key(home: Path) -> _KeyFile:
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+    key = Ed25519PrivateKey.generate()
+    made = _KeyFile(1, key.private_bytes_raw().hex(), key.public_key().public_bytes_raw().hex())
+    draft = private_dir(home) / f"seal.key.{secrets.token_hex(4)}"
+    write_private(draft, msgspec.json.encode(made))
+    # A link, unlike a rename, cannot replace the key that another first run has just made.
+    with suppress(FileExistsError):
+        os.link(draft, home / "seal.key")
+    draft.unlink()
+    return _read_key(home) or made

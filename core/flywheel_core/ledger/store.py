@@ -1,0 +1,146 @@
+"""Saved sessions: finding, listing, checking and deleting them. All of it blocks."""
+
+import os
+import shutil
+import sys
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import msgspec
+
+from flywheel_core.config.home import write_private
+from flywheel_core.ledger.audit import Audit, audit_ledger
+from flywheel_core.ledger.seal import Seal, own_public_key
+from flywheel_core.model.errors import SessionRefused
+
+LEDGER = "ledger.jsonl"
+META = "meta.json"
+
+
+class Meta(msgspec.Struct, frozen=True):
+    """The seal, and enough of the ledger to list a session without reading it."""
+
+    version: int
+    id: str
+    root: str
+    created: str
+    updated: str
+    seal: Seal
+    title: str = ""
+    turns: int = 0
+    preview: str = ""
+
+
+_decode_meta = msgspec.json.Decoder(Meta).decode
+
+
+def session_folder(home: Path, session_id: str) -> Path:
+    return home / "sessions" / session_id
+
+
+def session_ids(home: Path) -> list[str]:
+    """Every saved session, readable or not. A name with a dot is one still being created."""
+    try:
+        return [name for name in os.listdir(home / "sessions") if "." not in name]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def read_meta(home: Path, session_id: str) -> Meta:
+    path = session_folder(home, session_id) / META
+    try:
+        meta = _decode_meta(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise SessionRefused(
+            f"Session {session_id} has no readable seal: {path}: {error}"
+        ) from None
+    if meta.version != 1:
+        raise SessionRefused(f"Session {session_id} was saved by a newer Flywheel. Upgrade first.")
+    return meta
+
+
+def write_meta(folder: Path, meta: Meta) -> None:
+    write_private(folder / META, msgspec.json.format(msgspec.json.encode(meta)) + b"\n")
+
+
+def list_sessions(home: Path, root: str | None = None) -> list[Meta]:
+    """Readable sessions, newest first: of one project, or of all."""
+    found = []
+    for session_id in session_ids(home):
+        try:
+            meta = read_meta(home, session_id)
+        except SessionRefused:
+            continue
+        if root in (None, meta.root):
+            found.append(meta)
+    return sorted(found, key=lambda meta: meta.updated, reverse=True)
+
+
+def find_session(home: Path, prefix: str | None, root: str | None = None) -> str:
+    """The id that starts with `prefix`, or else the newest session (of `root`, if given)."""
+    if not prefix:
+        if sessions := list_sessions(home, root):
+            return sessions[0].id
+        raise SessionRefused(f"There is no saved session{' for this folder' if root else ''}.")
+    matches = sorted(name for name in session_ids(home) if name.startswith(prefix.lower()))
+    if not matches:
+        raise SessionRefused(f"No session starts with {prefix}. List them: flywheel --sessions")
+    if len(matches) > 1:
+        raise SessionRefused(f"{prefix} starts several sessions: {', '.join(matches[:8])}.")
+    return matches[0]
+
+
+def read_ledger(home: Path, session_id: str) -> bytes:
+    path = session_folder(home, session_id) / LEDGER
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise SessionRefused(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def audit_session(home: Path, session_id: str) -> Audit:
+    # The seal is read first: a running session only adds to what it covers.
+    seal = read_meta(home, session_id).seal
+    return audit_ledger(read_ledger(home, session_id), session_id, seal, own_public_key(home))
+
+
+def lock_session(folder: Path) -> int:
+    """Become the only writer until the returned descriptor is closed or the process ends."""
+    descriptor = os.open(folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        # filelock would do this too, but importing it takes a fifth of the whole start-up.
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        os.close(descriptor)
+        raise SessionRefused(
+            f"Session {folder.name} is open in another Flywheel. Close that one, or work on a "
+            f"copy: flywheel --resume {folder.name} --fork"
+        ) from None
+    return descriptor
+
+
+def delete_session(home: Path, session_id: str) -> None:
+    folder = session_folder(home, session_id)
+    os.close(lock_session(folder))
+    shutil.rmtree(folder)
+
+
+def prune_sessions(home: Path, days: float) -> list[str]:
+    """Delete the sessions last used more than `days` ago, except open ones."""
+    cutoff = (datetime.now(UTC) - timedelta(days=min(days, 36500))).isoformat()
+    deleted = []
+    for meta in list_sessions(home):
+        if meta.updated < cutoff:
+            try:
+                delete_session(home, meta.id)
+            except SessionRefused:
+                continue
+            deleted.append(meta.id)
+    return deleted

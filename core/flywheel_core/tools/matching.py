@@ -1,0 +1,117 @@
+"""Which lines of which files match a regular expression, by ripgrep or the built-in search.
+
+Both are given the same list of files and give back only line numbers, so what is searched and
+how it is shown never depend on which one ran.
+"""
+
+import asyncio
+import os
+import re
+import shutil
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from flywheel_core.model.errors import ToolError
+from flywheel_core.tools.globs import LONGEST_PATTERN
+
+_FIRST_BATCH = 4_000
+_LARGEST_BATCH = 24_000 if sys.platform == "win32" else 120_000
+"""Characters of file names on one command line."""
+
+_REPORT = re.compile(rb"(.*?)(?:\0(\d+):[^\n]*|: binary file matches [^\n]*)\n", re.DOTALL)
+_READ_OTHERWISE = re.compile(r"\\[<>AZ]|[*+?}]\+|\{,|\[\^?\]?[^\]]*(?:\[|--|&&|~~)")
+"""What ripgrep accepts but reads unlike Python, whose dialect is the tool's."""
+_CLASSES = {
+    "alnum": "a-zA-Z0-9",
+    "alpha": "a-zA-Z",
+    "blank": r" \t",
+    "digit": "0-9",
+    "lower": "a-z",
+    "punct": r"!-/:-@\x5b-`{-~",
+    "space": r"\s",
+    "upper": "A-Z",
+    "word": r"\w",
+    "xdigit": "0-9a-fA-F",
+}
+
+
+class Matcher:
+    def __init__(self, pattern: str, ignore_case: bool, env: Mapping[str, str]) -> None:
+        if not pattern or len(pattern) > LONGEST_PATTERN:
+            raise ToolError(f"The pattern must have from 1 to {LONGEST_PATTERN:,} characters.")
+        if "\n" in pattern:
+            raise ToolError("The pattern is matched against one line at a time. Give one line.")
+        pattern = re.sub(r"\[:(\w+):\]", lambda found: _CLASSES.get(found[1], found[0]), pattern)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                re.compile(pattern)
+        except (re.error, OverflowError, RecursionError) as error:
+            raise ToolError(
+                f"The pattern is not a Python regular expression: {error}. "
+                "Put a backslash before ( [ { * + ? to match the character itself."
+            ) from None
+        self._pattern = (("(?i)" if ignore_case else "") + pattern).encode("utf-8", "replace")
+        self._env = env
+        portable = not _READ_OTHERWISE.search(pattern)
+        self._ripgrep = shutil.which("rg", path=env.get("PATH", "")) if portable else None
+
+    async def search(self, folder: Path, files: list[str], most: int) -> dict[str, list[int]]:
+        """The first `most` matching lines of each of one of the `batches`, by number."""
+        paths = [f"./{file}" for file in files]
+        output = None
+        if self._ripgrep:
+            flags = "--no-config --no-messages --no-mmap --crlf -0 -n -H --no-heading -M1 -f -"
+            command = [self._ripgrep, *flags.split(), f"-m{most}", *paths]
+            _, output, complaint = await self._run(command, folder)
+            if complaint:  # It lacks look-around and back-references.
+                self._ripgrep = output = None
+        if output is None:
+            script = str(Path(__file__).with_name("scan.py"))
+            command = [sys.executable, "-I", "-S", "-Wignore", script, str(most), *paths]
+            code, output, complaint = await self._run(command, folder)
+            if code:
+                why = complaint.decode(errors="replace").strip().rpartition("\n")[2]
+                raise ToolError(f"The search failed: {why or f'exit code {code}'}.")
+        return await asyncio.to_thread(_parse, output)
+
+    async def _run(self, command: list[str], folder: Path) -> tuple[int, bytes, bytes]:
+        pipe = asyncio.subprocess.PIPE
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *command, cwd=folder, env=self._env, stdin=pipe, stdout=pipe, stderr=pipe
+            )
+        except OSError as error:
+            raise ToolError(f"The search could not start: {error}.") from None
+        try:
+            output, complaint = await process.communicate(self._pattern)
+        except BaseException:
+            with suppress(ProcessLookupError):
+                process.kill()
+            await process.communicate()
+            raise
+        return await process.wait(), output, complaint
+
+
+def batches(files: list[str]) -> Iterator[list[str]]:
+    """They start small, since a search for something common is over after the first."""
+    start, used, room = 0, 0, _FIRST_BATCH
+    for index, file in enumerate(files):
+        used += len(file) + 8
+        if used >= room:
+            yield files[start : index + 1]
+            start, used, room = index + 1, 0, min(room * 4, _LARGEST_BATCH)
+    if start < len(files):
+        yield files[start:]
+
+
+def _parse(output: bytes) -> dict[str, list[int]]:
+    found: dict[bytes, list[int]] = {}
+    at = 0
+    while report := _REPORT.match(output, at):
+        at = report.end()
+        if report[2]:
+            found.setdefault(report[1], []).append(int(report[2]))
+    return {os.fsdecode(path)[2:]: numbers for path, numbers in found.items()}

@@ -1,0 +1,66 @@
+"""Paths as the model names them: how to show one, and what to say when one is wrong."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from flywheel_core.model.actions import Target
+from flywheel_core.model.errors import ToolError
+from flywheel_core.model.text import storable
+from flywheel_core.workspace.listing import list_files
+
+if TYPE_CHECKING:
+    from flywheel_core.workspace.project import Project
+
+Hidden = Callable[[str], bool] | None
+
+_MOST_COMPARED = 3_000
+
+
+def is_hidden(target: Target, hidden: Hidden) -> bool:
+    return bool(hidden and (hidden(target.path) or (target.named and hidden(target.named))))
+
+
+def shown(project: Project, path: Path) -> str:
+    """The path as the model can give it back: relative to the current folder where it can be."""
+    if path.is_relative_to(project.root) and project.cwd.is_relative_to(project.root):
+        return storable(os.path.relpath(path, project.cwd).replace(os.sep, "/"))
+    return storable(path.as_posix())
+
+
+def prefix(folder: str) -> str:
+    """What goes before the name of a file in this folder."""
+    return "" if folder in ("", ".") else folder.rstrip("/") + "/"
+
+
+def not_found(
+    project: Project, target: Target, env: Mapping[str, str], hidden: Hidden
+) -> ToolError:
+    """An error that names the files that were probably meant. It lists the project: slow."""
+    wanted = project.locate(target.path)
+    near = _near(project, wanted, env, hidden) if target.inside else []
+    advice = f"Did you mean {' or '.join(near)}?" if near else "Use glob or list_dir to find it."
+    return ToolError(f"{shown(project, wanted)} does not exist. {advice}")
+
+
+def _near(project: Project, wanted: Path, env: Mapping[str, str], hidden: Hidden) -> list[str]:
+    from difflib import SequenceMatcher, get_close_matches
+
+    by_name: dict[str, list[str]] = {}
+    files = list_files(project, project.root, env)
+    for path in (*files, *sorted({file.rpartition("/")[0] for file in files} - {""})):
+        by_name.setdefault(path.rpartition("/")[2].lower(), []).append(path)
+    name, whole = wanted.name.lower(), project.name(wanted)
+    names = [name]
+    if name not in by_name:
+        folder = prefix(whole.rpartition("/")[0])
+        beside = [key for key, paths in by_name.items() if paths[0].startswith(folder)]
+        pool = list(by_name) if len(by_name) <= _MOST_COMPARED else beside[:_MOST_COMPARED]
+        names = get_close_matches(name, pool, cutoff=0.7)
+    near = [path for key in names for path in by_name[key][:200]]
+    near = [path for path in near if not (hidden and hidden(storable(path)))]
+    near.sort(key=lambda path: -SequenceMatcher(None, whole, path).ratio())
+    return [shown(project, project.root / path) for path in near[:3]]

@@ -1,0 +1,170 @@
+"""The tools that show one file or one folder: read_file and list_dir."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import io
+import os
+from collections.abc import Mapping
+from typing import Annotated, BinaryIO
+
+from msgspec import Meta, Struct
+
+from flywheel_core.model.actions import Action, Target
+from flywheel_core.model.errors import ToolError
+from flywheel_core.model.text import count, storable
+from flywheel_core.tools import pages
+from flywheel_core.tools.base import OUTPUT_LIMIT, Context, Outcome, Prepared, Tool
+from flywheel_core.tools.paths import not_found, prefix
+
+PAGE_LINES = 2_000
+LINE_WIDTH = 2_000
+MOST_ENTRIES = 500
+ROOM = OUTPUT_LIMIT - 500
+"""For a result's body, leaving space for the line that says how to go on."""
+
+_QUICK = 32 * 1024
+"""A file up to this many bytes is read in less time than a thread takes to wake."""
+
+
+class ReadArguments(Struct, frozen=True):
+    path: str
+    offset: Annotated[int, Meta(description="First line, from 1")] = 1
+    limit: int = PAGE_LINES
+
+
+class ReadFile(Tool[ReadArguments]):
+    name = "read_file"
+    description = "Read a text file as numbered lines, or view an image."
+    arguments = ReadArguments
+    parallel = True
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._env = env
+
+    def summary(self, arguments: ReadArguments) -> str:
+        return arguments.path + (f" from line {arguments.offset}" if arguments.offset > 1 else "")
+
+    async def prepare(self, arguments: ReadArguments, context: Context) -> Prepared:
+        if arguments.offset < 0 or arguments.limit < 1:
+            raise ToolError("offset is a line number from 1, and limit is at least 1 line.")
+        project = context.workspace.project
+        target = project.resolve(arguments.path)
+
+        async def run() -> Outcome:
+            try:
+                file = pages.open_file(project.locate(target.path), arguments.path)
+            except pages.Missing:
+                raise await asyncio.to_thread(
+                    not_found, project, target, self._env, context.hidden
+                ) from None
+            if pages.size_of(file) <= _QUICK:
+                return _read(file, target, arguments, context)
+            return await asyncio.to_thread(_read, file, target, arguments, context)
+
+        return Prepared(Action(self.name, "read", (target,)), run)
+
+
+def _read(file: BinaryIO, target: Target, arguments: ReadArguments, context: Context) -> Outcome:
+    name = arguments.path
+    try:
+        with file:
+            head = file.read(pages.HEAD)
+            if media_type := pages.image_type(head):
+                image = pages.read_image(file, media_type, name)
+                return Outcome(f"{name} ({media_type})", "image", images=(image,))
+            pages.require_text(head, name)
+            if (size := pages.size_of(file)) > pages.LARGEST_FILE:
+                return _page(file, None, target, arguments, context)
+            # One read, so that the hash is of the very bytes that the model is shown.
+            data = head + file.read(max(size, _QUICK))
+            return _page(io.BytesIO(data), data, target, arguments, context)
+    except OSError as error:
+        raise ToolError(f"{name} cannot be read: {error.strerror}.") from None
+
+
+def _page(
+    file: BinaryIO, data: bytes | None, target: Target, arguments: ReadArguments, context: Context
+) -> Outcome:
+    first = max(arguments.offset, 1)
+    pager = pages.Pager(file, context.masker, LINE_WIDTH)
+    page = pager.page(first, min(arguments.limit, PAGE_LINES), ROOM)
+    total = None if data is None else data.count(b"\n") + (data[-1:] not in (b"", b"\n"))
+    if not page.lines and first > 1:
+        length = "" if total is None else f", which has {count(total, 'line')}"
+        raise ToolError(f"Line {first} is past the end of {arguments.path}{length}.")
+    text = "\n".join(f"{number}\t{line}" for number, line in enumerate(page.lines, first))
+    if len(text) > ROOM:
+        text = text[: text.rindex("\n", 0, ROOM)]
+    given = text.count("\n") + bool(text)
+    more = page.more or given < len(page.lines)
+    if more:
+        of = "" if total is None else f" of {total}"
+        text += f"\n[Lines {first}-{first + given - 1}{of}. Use offset={first + given} for more.]"
+    seen = {}
+    # Part of a file that changed since it was read does not show the model what changed.
+    if data is not None and (target.path not in context.seen or (first == 1 and not more)):
+        seen[target.path] = hashlib.sha256(data).hexdigest()
+    return Outcome(text or "[The file is empty.]", count(given, "line"), seen=seen)
+
+
+class ListArguments(Struct, frozen=True):
+    path: str = "."
+
+
+class ListDir(Tool[ListArguments]):
+    name = "list_dir"
+    description = "List a folder."
+    arguments = ListArguments
+    parallel = True
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._env = env
+
+    def summary(self, arguments: ListArguments) -> str:
+        return arguments.path or "."
+
+    async def prepare(self, arguments: ListArguments, context: Context) -> Prepared:
+        target = context.workspace.project.resolve(arguments.path or ".")
+        return Prepared(
+            Action(self.name, "read", (target,)),
+            lambda: asyncio.to_thread(self._list, target, self.summary(arguments), context),
+        )
+
+    def _list(self, target: Target, name: str, context: Context) -> Outcome:
+        project, hidden, inside = context.workspace.project, context.hidden, prefix(target.path)
+        try:
+            with os.scandir(project.locate(target.path)) as entries:
+                rows = sorted(
+                    (not entry.is_dir(follow_symlinks=False), entry.name, entry.is_symlink())
+                    for entry in entries
+                    if entry.name != ".git"
+                    and not (hidden and hidden(inside + storable(entry.name)))
+                )
+        except FileNotFoundError:
+            raise not_found(project, target, self._env, hidden) from None
+        except NotADirectoryError:
+            raise ToolError(f"{name} is not a folder. Use read_file for a file.") from None
+        except OSError as error:
+            raise ToolError(f"{name} cannot be listed: {error.strerror}.") from None
+        names = [
+            storable(entry) + (" (link)" if link else "" if file else "/")
+            for file, entry, link in rows[:MOST_ENTRIES]
+        ]
+        text = bounded(names, len(rows), "Use glob with a pattern.") or "[The folder is empty.]"
+        return Outcome(text, count(len(rows), "entry", "entries"))
+
+
+def bounded(names: list[str], total: int, advice: str) -> str:
+    """One name a line, as many as fit, and how many of `total` were left out."""
+    room, lines = ROOM, []
+    for name in names:
+        lines.append(name.replace("\n", "\\n"))
+        room -= len(lines[-1]) + 1
+        if room < 0:
+            lines.pop()
+            break
+    if len(lines) < total:
+        lines.append(f"[{total - len(lines):,} more. {advice}]")
+    return "\n".join(lines)

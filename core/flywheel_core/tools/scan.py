@@ -1,0 +1,44 @@
+"""The built-in search: `python scan.py MOST FILE...`, with the pattern on standard input.
+
+It is a program of its own because a regular expression holds the interpreter until it is done,
+and only a process can be stopped in the middle of one. It prints what ripgrep would.
+"""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from itertools import compress, count, islice
+
+_BLOCK = 2**20
+_LIFETIME_SECONDS = 120
+
+
+def _matching_lines(path: str, pattern: re.Pattern[str]) -> Iterator[int]:
+    first = 1
+    with open(path, "rb") as file:
+        while (block := file.read(_BLOCK)) and b"\0" not in block:
+            encoding = "utf-8-sig" if first == 1 else "utf-8"
+            text = (block + file.readline()).decode(encoding, "surrogateescape")
+            lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n")
+            yield from compress(count(first), map(pattern.search, lines))
+            first += len(lines)
+
+
+def main() -> None:
+    if sys.platform != "win32":
+        import signal
+
+        signal.alarm(_LIFETIME_SECONDS)  # Should Flywheel be killed, nobody else stops this.
+    pattern = re.compile(sys.stdin.buffer.read().decode())
+    for path in sys.argv[2:]:
+        try:
+            numbers = list(islice(_matching_lines(path, pattern), int(sys.argv[1])))
+        except OSError:
+            continue
+        name = os.fsencode(path)
+        sys.stdout.buffer.write(b"".join(b"%s\0%d:\n" % (name, number) for number in numbers))
+
+
+if __name__ == "__main__":
+    main()

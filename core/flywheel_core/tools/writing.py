@@ -1,0 +1,201 @@
+"""The tools that change a file: write_file and edit_file."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import re
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+from msgspec import Struct
+
+from flywheel_core.model.actions import Action, Target
+from flywheel_core.model.errors import ToolError
+from flywheel_core.model.text import count, native, storable
+from flywheel_core.tools import editing, pages
+from flywheel_core.tools.base import Context, Outcome, Prepared, Tool
+from flywheel_core.tools.paths import is_hidden, not_found
+
+_TOO_LARGE = (
+    f"over {pages.LARGEST_FILE >> 20} MiB, which is too large for this tool. Use a command."
+)
+
+
+class _PathArguments(Struct, frozen=True):
+    path: str
+
+
+class WriteArguments(_PathArguments, frozen=True):
+    content: str
+
+
+class EditArguments(_PathArguments, frozen=True):
+    old_string: str
+    new_string: str
+    replace_all: bool = False
+
+
+Arguments = TypeVar("Arguments", bound=_PathArguments)
+
+
+@dataclass(frozen=True)
+class _Change:
+    content: bytes
+    text: str
+    brief: str
+    known: bool = True
+    """The model knows all that the file now holds."""
+
+
+class _Writer(Tool[Arguments]):
+    def summary(self, arguments: Arguments) -> str:
+        return arguments.path
+
+    @abstractmethod
+    def change(
+        self, arguments: Arguments, target: Target, before: bytes | None, context: Context
+    ) -> _Change:
+        """What the file is to hold. `before` is None if there is no file."""
+
+    async def prepare(self, arguments: Arguments, context: Context) -> Prepared:
+        target = context.workspace.project.resolve(arguments.path)
+        action = Action(self.name, "write", (target,))
+        if not target.inside or is_hidden(target, context.hidden):
+            # The gate has yet to speak, so not even an error may tell what is there.
+            why = "a rule hides it" if target.inside else "it is outside the project"
+
+            async def refuse() -> Outcome:
+                raise ToolError(f"{arguments.path} cannot be changed: {why}.")
+
+            return Prepared(action, refuse)
+
+        before, change = await asyncio.to_thread(self._work_out, arguments, target, context)
+        seen = {target.path: _sha256(change.content)} if change.known else {}
+        same = change.content == before
+
+        async def run() -> Outcome:
+            if same:
+                return Outcome(f"{arguments.path} already holds that.", "no change", seen=seen)
+            return Outcome(change.text, change.brief, seen=seen)
+
+        if same:
+            return Prepared(action, run)
+        return Prepared(
+            action, run, context.workspace.propose_write(target, change.content, before)
+        )
+
+    def _work_out(
+        self, arguments: Arguments, target: Target, context: Context
+    ) -> tuple[bytes | None, _Change]:
+        name = arguments.path
+        if name.endswith("/"):
+            raise ToolError(f"{name} names a folder. Name a file; its folders are made for it.")
+        before: bytes | None = None
+        try:
+            with pages.open_file(context.workspace.project.locate(target.path), name) as file:
+                if pages.size_of(file) > pages.LARGEST_FILE:
+                    raise ToolError(f"{name} is {_TOO_LARGE}")
+                before = file.read()
+            pages.require_text(before, name)
+        except pages.Missing:
+            pass
+        except OSError as error:
+            raise ToolError(f"{name} cannot be read: {error.strerror}.") from None
+        change = self.change(arguments, target, before, context)
+        if len(change.content) > pages.LARGEST_FILE:
+            raise ToolError(f"{name} would be {_TOO_LARGE}")
+        return before, change
+
+
+class WriteFile(_Writer[WriteArguments]):
+    name = "write_file"
+    description = "Create a file, or replace all of one that you have read."
+    arguments = WriteArguments
+
+    def change(
+        self, arguments: WriteArguments, target: Target, before: bytes | None, context: Context
+    ) -> _Change:
+        name, original = arguments.path, editing.decode(before or b"")
+        known = context.seen.get(target.path)
+        if before and known is None:
+            raise ToolError(f"{name} exists and you have not read it. Use read_file first.")
+        if before and known != _sha256(before):
+            raise ToolError(
+                f"{name} has changed since you last saw all of it, and those changes must stay. "
+                "Read it again from the start, or use edit_file."
+            )
+        content = _unmasked(arguments.content, original, context)
+        lines = count(content.count("\n") + (content[-1:] not in ("", "\n")), "line")
+        text = f"{'Created' if before is None else 'Wrote'} {name} ({lines})."
+        return _Change(editing.encode(editing.rewrite(original, content)), text, lines)
+
+
+class EditFile(_Writer[EditArguments]):
+    name = "edit_file"
+    description = (
+        "Replace old_string, copied exactly without line numbers. "
+        "It must match once unless replace_all."
+    )
+    arguments = EditArguments
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._env = env
+
+    def change(
+        self, arguments: EditArguments, target: Target, before: bytes | None, context: Context
+    ) -> _Change:
+        name = arguments.path
+        if not arguments.old_string:
+            raise ToolError("old_string is empty. Give text to replace, or use write_file.")
+        if arguments.old_string == arguments.new_string:
+            raise ToolError("old_string and new_string are the same, so nothing would change.")
+        if before is None:
+            raise not_found(context.workspace.project, target, self._env, context.hidden)
+        original = editing.decode(before)
+        old = _unmasked(arguments.old_string, original, context)
+        new = _unmasked(arguments.new_string, original, context)
+        if arguments.replace_all and original.count(old) * len(new) > pages.LARGEST_FILE:
+            raise ToolError(f"{name} would be {_TOO_LARGE}")
+        text = editing.as_seen(original)
+        masked = context.masker.mask(text)
+        if old == context.masker.mask(old) and text.count(old) > masked.count(old):
+            raise ToolError(
+                f"old_string matches inside a masked secret in {name}. Include more of the text "
+                "around the place you mean; to replace a secret, give its whole mask."
+            )
+        edit = editing.replace(original, old, new, arguments.replace_all)
+        if edit is None:
+            raise ToolError(_no_match(arguments, masked))
+        where = f"line {edit.line}" if edit.places == 1 else count(edit.places, "place")
+        told = f"Edited {name} at {where}."
+        if not edit.exact:
+            told += " Its tabs or spaces differed from old_string, and were kept."
+        known = context.seen.get(target.path)
+        if known not in (None, _sha256(before)):
+            told += " The file has other changes that you have not seen."
+        return _Change(editing.encode(edit.text), told, where, known == _sha256(before))
+
+
+def _no_match(arguments: EditArguments, masked: str) -> str:
+    message = f"old_string is not in {arguments.path}."
+    old = arguments.old_string
+    if re.match(r" *\d+\t", old):
+        message += " Leave out the line numbers that read_file adds."
+        old = re.sub(r"(?m)^ *\d+\t", "", old)
+    elif len(arguments.new_string) > 10 and arguments.new_string in masked:
+        message += " new_string is, so the edit may have been made already."
+    if near := editing.nearest(masked, old):
+        return f"{message} The nearest text, to copy exactly:\n{storable(near)}"
+    return f"{message} Read the file and copy the text exactly."
+
+
+def _unmasked(text: str, original: str, context: Context) -> str:
+    """The model's text with the real secrets and bytes for which it was shown stand-ins."""
+    return context.masker.restore(native(storable(text)), editing.as_seen(original))
+
+
+def _sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

@@ -1,0 +1,76 @@
+"""Asking a local server what its model can do, which no table could say."""
+
+from contextlib import suppress
+
+import msgspec
+from msgspec import Struct
+
+from flywheel_core.providers.catalog import Quirk
+from flywheel_core.providers.failures import Failure
+from flywheel_core.providers.server import MISSHAPEN, Server
+
+OLLAMA_WINDOW = 64_000
+"""What Ollama advises for agents. A larger window costs memory, so it is the user's to ask for."""
+
+
+class Traits(Struct, frozen=True):
+    window: int | None = None
+    quirks: frozenset[Quirk] = frozenset()
+    hosted: bool = False
+    """The local server passes this model's requests on to a hosted service."""
+
+
+async def inspect(server: Server, model: str) -> Traits | None:
+    """None where the server does not say. Raises `Failure` only if it cannot be reached."""
+    endpoint = server.endpoint
+    root = endpoint.url.removesuffix("/v1")
+    with suppress(*MISSHAPEN):
+        try:
+            if endpoint.wire == "ollama":
+                return await _ollama(server, model)
+            if endpoint.backend.name == "llamacpp":
+                return await _llamacpp(server, root)
+            if endpoint.backend.name == "lmstudio":
+                return await _lmstudio(server, root, model)
+        except Failure as failure:
+            if failure.fault == "unreachable":
+                raise
+    return None
+
+
+def _traits(window: object, lacks: dict[Quirk, bool], hosted: bool = False) -> Traits:
+    quirks = frozenset(quirk for quirk, lacking in lacks.items() if lacking)
+    return Traits(msgspec.convert(window, int | None) or None, quirks, hosted)
+
+
+async def _ollama(server: Server, model: str) -> Traits:
+    shown = await server.look_up(f"{server.endpoint.url}/api/show", {"model": model})
+    facts = shown.get("model_info") or {}
+    longest = facts.get(f"{facts.get('general.architecture')}.context_length") or OLLAMA_WINDOW
+    hosted = bool(shown.get("remote_host"))
+    able = shown.get("capabilities") or ("tools", "thinking", "vision")
+    lacks: dict[Quirk, bool] = {
+        "no_tools": "tools" not in able,
+        "no_thinking": "thinking" not in able,
+        "no_images": "vision" not in able,
+    }
+    return _traits(longest if hosted else min(longest, OLLAMA_WINDOW), lacks, hosted)
+
+
+async def _llamacpp(server: Server, root: str) -> Traits:
+    props = await server.look_up(f"{root}/props")
+    lacks: dict[Quirk, bool] = {
+        # It would drop the tools without a word.
+        "no_tools": props.get("chat_template_caps", {}).get("supports_tools") is False,
+        "no_images": props.get("modalities", {}).get("vision") is False,
+    }
+    return _traits(props.get("default_generation_settings", {}).get("n_ctx"), lacks)
+
+
+async def _lmstudio(server: Server, root: str, model: str) -> Traits | None:
+    for entry in (await server.look_up(f"{root}/api/v1/models"))["models"]:
+        for instance in entry.get("loaded_instances") or ():
+            if model in (entry.get("key"), instance.get("id")):
+                blind = (entry.get("capabilities") or {}).get("vision") is False
+                return _traits(instance["config"]["context_length"], {"no_images": blind})
+    return None

@@ -1,0 +1,121 @@
+"""A connected model: what is the same whichever backend answers."""
+
+import logging
+import os
+from collections.abc import Callable, Mapping
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from flywheel_core.model.errors import ModelError, ModelFault
+from flywheel_core.model.events import Notice, Publish
+from flywheel_core.model.messages import Completion, ModelInfo, Request, ToolCall, ToolMessage
+from flywheel_core.providers.catalog import Quirk
+from flywheel_core.providers.failures import Failure, lesson
+from flywheel_core.providers.history import repaired
+from flywheel_core.providers.retry import retrying, unattended
+from flywheel_core.providers.text_calls import CallWatcher, as_text
+from flywheel_core.providers.wires.base import Profile
+
+log = logging.getLogger("flywheel.providers")
+
+_WORTH_SAYING: Mapping[Quirk, str] = {
+    "no_tools": "This model has no tool support, so its calls are written as text.",
+    "no_images": "This model cannot see images, so they are left out.",
+    "no_thinking": "This model does not take a thinking setting, so it is left out.",
+    "no_effort": "This model does not take an effort level, so it is left out.",
+    "no_temperature": "This model does not take a temperature, so it is left out.",
+}
+
+
+class Source(Protocol):
+    """Where replies come from: a server, a program or the demo's script."""
+
+    @property
+    def secrets(self) -> tuple[str, ...]: ...
+
+    async def send(self, request: Request, profile: Profile, publish: Publish) -> Completion:
+        """Make one attempt. Raises `Failure`."""
+
+    async def list_models(self) -> list[str]: ...
+
+    async def close(self) -> None: ...
+
+
+class Model:
+    def __init__(
+        self,
+        info: ModelInfo,
+        source: Source,
+        profile: Profile,
+        env: Mapping[str, str],
+        advice: Callable[[ModelFault], str],
+    ) -> None:
+        self.info = info
+        self._source = source
+        self._profile = profile
+        self._endless = unattended(env)
+        self._advice = advice
+        self._call_ids: set[str] = set()
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        return self._source.secrets
+
+    async def reply(self, request: Request, publish: Publish) -> Completion:
+        try:
+            completion = await retrying(
+                lambda: self._attempt(request, publish), publish, self._endless
+            )
+        except Failure as failure:
+            raise explained(failure, self._advice) from None
+        log.debug("%s stopped with %s, %s", self.info.label, completion.stop, completion.usage)
+        return self._with_unique_ids(completion, request)
+
+    async def list_models(self) -> list[str]:
+        try:
+            return await self._source.list_models()
+        except Failure as failure:
+            raise explained(failure, self._advice) from None
+
+    async def close(self) -> None:
+        await self._source.close()
+
+    async def _attempt(self, request: Request, publish: Publish) -> Completion:
+        """Send the request, and again at once for each thing that the server says it lacks."""
+        while True:
+            profile = self._profile
+            calls = profile.settings.tool_calls
+            sent = repaired(request, self.info, images="no_images" not in profile.quirks)
+            if calls == "text" or "no_tools" in profile.quirks:
+                sent = as_text(sent)
+            try:
+                if calls == "native" or not request.tools:
+                    return await self._source.send(sent, profile, publish)
+                watcher = CallWatcher(request.tools, publish)
+                return watcher.finish(await self._source.send(sent, profile, watcher))
+            except Failure as failure:
+                quirk = lesson(failure, profile.quirks)
+                if quirk is None or (quirk == "no_tools" and calls == "native"):
+                    raise
+                log.debug("%s has the quirk %s: %s", self.info.label, quirk, failure)
+                self._profile = replace(profile, quirks=profile.quirks | {quirk})
+                if quirk in _WORTH_SAYING:
+                    publish(Notice(_WORTH_SAYING[quirk]))
+
+    def _with_unique_ids(self, completion: Completion, request: Request) -> Completion:
+        """Some servers give no ids, and some start again from the same one in every reply."""
+        used = self._call_ids
+        used.update(m.call_id for m in request.messages if isinstance(m, ToolMessage))
+        parts = []
+        for part in completion.parts:
+            if isinstance(part, ToolCall):
+                if not part.id or part.id in used:
+                    part = replace(part, id=f"call_{os.urandom(12).hex()}")
+                used.add(part.id)
+            parts.append(part)
+        return replace(completion, parts=tuple(parts))
+
+
+def explained(failure: Failure, advice: Callable[[ModelFault], str]) -> ModelError:
+    return ModelError(failure.fault, f"{failure} {advice(failure.fault)}".strip())

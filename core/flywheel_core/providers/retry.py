@@ -1,0 +1,51 @@
+"""Trying again, but only what can succeed later."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Awaitable, Callable, Mapping
+from itertools import count
+from typing import TypeVar
+
+from flywheel_core.model.events import Publish, Retrying
+from flywheel_core.providers.failures import Failure
+
+TRIES = 10
+FIRST_WAIT = 0.5
+LONGEST_BACKOFF = 30.0
+LONGEST_WAIT = 600.0
+"""A server that asks for more has a limit that a person should hear about."""
+
+log = logging.getLogger("flywheel.providers")
+T = TypeVar("T")
+
+
+def switched_on(env: Mapping[str, str], name: str) -> bool:
+    return env.get(name, "").strip().lower() in ("1", "true", "yes", "on")
+
+
+def unattended(env: Mapping[str, str]) -> bool:
+    return any(switched_on(env, f"{name}_UNATTENDED_RETRY") for name in ("FLYWHEEL", "CLAUDE_CODE"))
+
+
+async def retrying(attempt: Callable[[], Awaitable[T]], publish: Publish, endless: bool) -> T:
+    for number in count(1):
+        try:
+            return await attempt()
+        except Failure as failure:
+            log.debug("try %d failed (%s): %s", number, failure.fault, failure)
+            if not (failure.retry or (endless and failure.fault == "unreachable")):
+                raise
+            seconds = _backoff(number) if failure.wait is None else failure.wait
+            if not endless and number >= TRIES:
+                raise Failure(failure.fault, f"{failure} Gave up after {TRIES} tries.") from None
+            if not endless and seconds > LONGEST_WAIT:
+                asked = f"It asks for a wait of {seconds / 60:,.0f} minutes."
+                raise Failure(failure.fault, f"{failure} {asked}") from None
+            publish(Retrying(number + 1, None if endless else TRIES, seconds, str(failure)))
+        await asyncio.sleep(seconds)
+    raise AssertionError("count() has no end")
+
+
+def _backoff(number: int) -> float:
+    return min(LONGEST_BACKOFF, FIRST_WAIT * 2.0 ** min(number - 1, 20)) * random.uniform(0.6, 1)

@@ -1,0 +1,244 @@
+"""Tool calls written as text: teaching the form, and telling a call from a quoted example.
+
+A call ends its reply: only more calls may follow it. It stands outside code, starts a line or a
+sentence, and is not introduced as an example. A fenced one must be the whole reply.
+"""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from flywheel_core.model.events import Event, Publish, TextDelta
+from flywheel_core.model.messages import (
+    AssistantMessage,
+    Completion,
+    Json,
+    Message,
+    Request,
+    Text,
+    ToolCall,
+    ToolMessage,
+    ToolSpec,
+    UserMessage,
+)
+from flywheel_core.providers.wires.base import CUT_OFF, to_json, with_arguments
+
+_LESSON = """\
+# Tools
+To use tools, end your reply with one block like this for each call, outside any code fence:
+<tool_call>
+{"name": "TOOL", "arguments": {"ARGUMENT": "VALUE"}}
+</tool_call>
+Then stop. Each result comes back in a <tool_result> block. The tools:"""
+
+_TAGS = ("<tool_call>", "<function=", "<function_calls>", "<invoke ")
+_KEYS = ("name", "tool", "function", "type", "arguments", "parameters")
+_JSON_OPENERS = tuple(
+    f'{fence}{bracket}{{"{key}"'
+    for fence in ("", "```", "```json")
+    for bracket in ("", "[")
+    for key in _KEYS
+)
+_OPENERS = (*(tag.strip() for tag in _TAGS), *_JSON_OPENERS, *(f"```xml{tag}" for tag in _TAGS))
+_LOOKAHEAD = 80
+_LANDMARK = re.compile(r"[<{\[`~\n]")
+_FENCE = re.compile(r"`{3,}|~{3,}")
+_EXAMPLE = re.compile(
+    r"\b(example|for instance|e\.g|like (this|so)|such as|syntax|format is|would|could)\b", re.I
+)
+_WRAPPING = re.compile(r"(?:\s+|</?(?:tool_call|function_calls)>|```(?:json|xml)?)*")
+_FUNCTION = re.compile(r'<(?:function=|invoke name=)"?([^">\s]+)"?>')
+_PARAMETER = re.compile(r'\s*<parameter(?:=| name=)"?([^">\s]+)"?>\n?(.*?)\n?</parameter>', re.S)
+_FUNCTION_END = re.compile(r"\s*</(?:function|invoke)>")
+_NAME = re.compile(r'"name"\s*:\s*"([^"]*)"')
+_json = json.JSONDecoder(strict=False)  # Small models put raw line breaks in strings.
+
+
+def as_text(request: Request) -> Request:
+    """The same request for a model that has no tool support."""
+    tools = (f"- {t.name}: {t.description} {to_json(t.parameters)}" for t in request.tools)
+    system = "\n".join([request.system, "", _LESSON, *tools]) if request.tools else request.system
+    return Request(system, tuple(map(_spelled, request.messages)))
+
+
+def _spelled(message: Message) -> Message:
+    match message:
+        case UserMessage():
+            return message
+        case AssistantMessage():
+            parts = (_spelled_call(p) if isinstance(p, ToolCall) else p for p in message.parts)
+            return replace(message, parts=tuple(parts))
+        case ToolMessage():
+            body = message.text.replace("</tool_result", "<\\/tool_result")
+            error = ' error="true"' if message.is_error else ""
+            text = f'<tool_result name="{message.name}"{error}>\n{body}\n</tool_result>'
+            return UserMessage((Text(text), *message.images))
+
+
+def _spelled_call(call: ToolCall) -> Text:
+    body = to_json({"name": call.name, "arguments": call.arguments})
+    return Text(f"\n<tool_call>\n{body}\n</tool_call>")
+
+
+class CallWatcher:
+    """Passes one reply's events on, holding text back from where a call may begin."""
+
+    def __init__(self, tools: Sequence[ToolSpec], publish: Publish) -> None:
+        self._tools = {tool.name: tool for tool in tools}
+        self._publish = publish
+        self._pending = ""
+        self._held: list[str] = []
+        self._line = ""
+        self._previous_line = ""
+        self._fence = ""
+
+    def __call__(self, event: Event) -> None:
+        if not isinstance(event, TextDelta):
+            self._publish(event)
+        elif self._held:
+            self._held.append(event.text)
+        else:
+            self._scan(self._pending + event.text)
+
+    def _scan(self, text: str) -> None:
+        at, hold = 0, False
+        while landmark := _LANDMARK.search(text, at):
+            self._extend_line(text[at : landmark.start()])
+            at = landmark.start()
+            if self._may_begin_call(landmark[0]):
+                window = text[at : at + _LOOKAHEAD]
+                ahead = "".join(window.split())
+                hold = ahead.startswith(_OPENERS)
+                undecided = len(window) < _LOOKAHEAD and any(o.startswith(ahead) for o in _OPENERS)
+                if hold or undecided:
+                    break
+            self._end_line() if landmark[0] == "\n" else self._extend_line(landmark[0])
+            at += 1
+        else:
+            self._extend_line(text[at:])
+            at = len(text)
+        self._pending, self._held = ("", [text[at:]]) if hold else (text[at:], [])
+        if at:
+            self._publish(TextDelta(text[:at]))
+
+    def _extend_line(self, text: str) -> None:
+        line = self._line + text
+        self._line = line if len(line) <= 400 else line[:100] + line[-300:]
+
+    def _end_line(self) -> None:
+        line, self._line = self._line.strip(), ""
+        self._previous_line = line or self._previous_line
+        if fence := _FENCE.match(line):
+            if not self._fence:
+                self._fence = "" if fence[0] in line[fence.end() :] else fence[0]
+            elif line.startswith(self._fence) and line == fence[0]:
+                self._fence = ""
+
+    def _may_begin_call(self, character: str) -> bool:
+        line = self._line.strip()
+        if self._fence or character in "~\n":
+            return False
+        if character == "`":
+            return not line and not self._previous_line
+        if line and (character != "<" or line[-1] not in ".!:" or line.count("`") % 2):
+            return False
+        if self._line.startswith(("    ", "\t", ">")):
+            return False
+        lead_in = re.split(r"(?<!e\.g)[.!?] ", line or self._previous_line)[-1]
+        return not _EXAMPLE.search(lead_in)
+
+    def finish(self, completion: Completion) -> Completion:
+        """Turn held text into calls, or release it as the prose that it was."""
+        held = "".join(self._held)
+        parts = list(completion.parts)
+        native = [part for part in parts if isinstance(part, ToolCall)]
+        calls = self._parse(held, cut=completion.stop == "length") if held else []
+        texts = [i for i, part in enumerate(parts) if isinstance(part, Text) and part.text]
+        last = parts[texts[-1]] if texts else None
+        if (
+            calls
+            and completion.stop != "refusal"
+            and isinstance(last, Text)
+            and last.text.endswith(held)
+        ):
+            prose = replace(last, text=last.text.removesuffix(held).rstrip())
+            parts[texts[-1] : texts[-1] + 1] = [prose] if prose.text or prose.opaque else []
+            # A server that parsed the calls itself may leave their markup in the text as well.
+            parts += [] if native else calls
+            stop = "tool_use" if completion.stop == "end" else completion.stop
+            return Completion(tuple(parts), stop, completion.usage)
+        if rest := held or self._pending:
+            self._publish(TextDelta(rest))
+        return completion
+
+    def _parse(self, text: str, cut: bool) -> list[ToolCall]:
+        """The calls that make up the whole of `text`; none if anything else is in it."""
+        tagged = text.startswith("<")
+        calls: list[ToolCall] = []
+        at = 0
+        while (at := _end_of(_WRAPPING, text, at)) < len(text):
+            if calls and text.startswith(("<tool_result", "<tool_response"), at):
+                break  # The model went on to imagine the result.
+            found, end = self._xml_call(text, at) if text[at] == "<" else _json_calls(text, at)
+            if found:
+                calls += found
+                at = end
+                continue
+            after = re.split(r"</(?:tool_call|function_calls|function|invoke)>", text[at:])
+            name = _FUNCTION.match(text, at) or (text[at] == "{" and _NAME.search(after[0]))
+            if not (tagged and name) or (len(after) > 1 and after[-1].strip()):
+                return []
+            problem = "The call is not well formed. Send it again, with valid JSON arguments."
+            calls.append(ToolCall("", name[1], {}, CUT_OFF if cut else problem))
+            break
+        return calls if tagged or all(call.name in self._tools for call in calls) else []
+
+    def _xml_call(self, text: str, at: int) -> tuple[list[ToolCall], int]:
+        if not (function := _FUNCTION.match(text, at)):
+            return [], at
+        tool = self._tools.get(function[1])
+        schemas = tool.parameters.get("properties", {}) if tool else {}
+        arguments: Json = {}
+        at = function.end()
+        while parameter := _PARAMETER.match(text, at):
+            name, value = parameter.groups()
+            if schemas.get(name, {}).get("type", "string") != "string":
+                with suppress(ValueError, RecursionError):
+                    value = _json.decode(value)
+            arguments[name] = value
+            at = parameter.end()
+        end = _FUNCTION_END.match(text, at)
+        return ([_call(function[1], arguments)], end.end()) if end else ([], at)
+
+
+def _end_of(pattern: re.Pattern[str], text: str, at: int) -> int:
+    match = pattern.match(text, at)
+    return match.end() if match else at
+
+
+def _json_calls(text: str, at: int) -> tuple[list[ToolCall], int]:
+    try:
+        value, end = _json.raw_decode(text, at)
+    except (ValueError, RecursionError):
+        return [], at
+    calls = []
+    for item in value if isinstance(value, list) else [value]:
+        if isinstance(item, dict) and isinstance(item.get("function"), dict):
+            item = item["function"]
+        match item:
+            case {"description": _}:  # A tool's definition, not a call to it.
+                return [], at
+            case {"name": str(name)} | {"tool": str(name)}:
+                keys = (key for key in ("arguments", "parameters", "args", "input") if key in item)
+                calls.append(_call(name, item.get(next(keys, ""), {})))
+            case _:
+                return [], at
+    return calls, end
+
+
+def _call(name: str, arguments: object) -> ToolCall:
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+    return with_arguments(ToolCall("", name, {}), text, cut=False)

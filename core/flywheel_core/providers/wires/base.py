@@ -1,0 +1,213 @@
+"""What every wire is made of."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from flywheel_core.config.settings import Settings
+from flywheel_core.model.events import Publish, TextDelta, ThinkingDelta
+from flywheel_core.model.messages import (
+    Completion,
+    Image,
+    Json,
+    ReplyPart,
+    Request,
+    Stop,
+    Text,
+    Thinking,
+    ToolCall,
+    Usage,
+)
+from flywheel_core.providers.catalog import Quirk
+from flywheel_core.providers.failures import broken, refusal
+from flywheel_core.providers.wires.framing import Splitter
+
+CUT_OFF = "The reply reached its token limit before this call was complete. Send a shorter call."
+ARGUMENT_DEPTH = 64
+
+
+class Profile(Struct, frozen=True):
+    """Everything but the conversation that shapes a request."""
+
+    model: str
+    settings: Settings
+    quirks: frozenset[Quirk] = frozenset()
+    window: int | None = None
+
+    @property
+    def thinking(self) -> bool:
+        return self.settings.enable_extended_thinking and "no_thinking" not in self.quirks
+
+    @property
+    def effort(self) -> str | None:
+        return None if self.quirks & {"no_effort", "no_thinking"} else self.settings.effort
+
+    @property
+    def basic_effort(self) -> str | None:
+        """For services whose scale ends at "high"."""
+        return "high" if self.effort in ("xhigh", "max") else self.effort
+
+    @property
+    def thinking_budget(self) -> int:
+        return {None: 8192, "low": 2048, "medium": 8192}.get(self.settings.effort, 16384)
+
+    @property
+    def temperature(self) -> float | None:
+        return None if "no_temperature" in self.quirks else self.settings.temperature
+
+    @property
+    def cache(self) -> bool:
+        return self.settings.enable_prompt_cache and "no_cache" not in self.quirks
+
+
+class Post(Struct, frozen=True):
+    path: str
+    body: Json
+    headers: dict[str, str] = {}
+
+
+class Page(Struct, frozen=True):
+    models: list[str]
+    next: str | None = None
+    """The query string of the following page."""
+
+
+@dataclass
+class Block:
+    """A part of a reply while it arrives. A call's `pieces` are its arguments as JSON text."""
+
+    kind: Literal["text", "thinking", "call"]
+    pieces: list[str] = field(default_factory=list)
+    id: str = ""
+    name: str = ""
+    opaque: Json = field(default_factory=dict)
+
+
+class Decoder(ABC):
+    """Assembles one reply from its events, publishing text as it comes."""
+
+    def __init__(self, publish: Publish) -> None:
+        self._publish = publish
+        self.blocks: dict[Hashable, Block] = {}
+        self.stop: Stop | None = None
+        """Set once the server has said that the reply is whole."""
+        self.ended = False
+        """Nothing more will follow, not even usage."""
+        self.usage: Usage | None = None
+        self.void_calls: str | None = None
+        """Why no call of this reply may run."""
+
+    @abstractmethod
+    def decode(self, event: Json) -> None: ...
+
+    def feed(self, event: Json) -> None:
+        if event.get("error"):
+            raise refusal(None, event)
+        self.decode(event)
+
+    def block(self, key: Hashable, kind: Literal["text", "thinking", "call"]) -> Block:
+        if key not in self.blocks:
+            self.blocks[key] = Block(kind)
+        return self.blocks[key]
+
+    def write(self, key: Hashable, kind: Literal["text", "thinking"], text: Any) -> None:
+        if not text:
+            return
+        if not isinstance(text, str):
+            raise TypeError(f"{kind} is not a string")
+        self.block(key, kind).pieces.append(text)
+        self._publish(TextDelta(text) if kind == "text" else ThinkingDelta(text))
+
+    def add_arguments(self, block: Block, arguments: Any) -> None:
+        """Takes a fragment of JSON text, or the value itself, as some servers send it."""
+        if arguments is not None:
+            block.pieces.append(arguments if isinstance(arguments, str) else to_json(arguments))
+
+    def finish(self) -> Completion:
+        if self.stop is None:
+            raise broken("The stream ended before the reply did.")
+        if self.stop == "refusal":
+            self.void_calls = "The provider stopped this reply, so its calls were not run."
+        parts: list[ReplyPart] = []
+        for block in self.blocks.values():
+            text, opaque = "".join(block.pieces), block.opaque or None
+            if block.kind == "call":
+                call = ToolCall(block.id, block.name, {}, self.void_calls, opaque)
+                parts.append(with_arguments(call, text, cut=self.stop == "length"))
+            elif text or opaque:
+                parts.append((Text if block.kind == "text" else Thinking)(text, opaque))
+        calls = any(isinstance(part, ToolCall) for part in parts)
+        stop = "tool_use" if calls and self.stop == "end" else self.stop
+        return Completion(tuple(parts), stop, None if self.usage == Usage() else self.usage)
+
+
+class Wire(Struct, frozen=True):
+    encode: Callable[[Request, Profile], Post]
+    splitter: Callable[[], Splitter]
+    decoder: Callable[[Publish], Decoder]
+    listing: str
+    """The path of the first page of models."""
+    page: Callable[[Json], Page]
+    headers: dict[str, str] = {}
+
+
+def with_arguments(call: ToolCall, text: str, cut: bool) -> ToolCall:
+    """Give `call` the arguments in `text`, or the reason why it cannot run."""
+    if call.malformed or not (text.strip() or cut):
+        return call
+    try:
+        arguments = msgspec.json.decode(text, type=Json)
+    except (msgspec.DecodeError, RecursionError) as error:
+        problem = f"The arguments are not a JSON object ({error}). Send the call again."
+        return msgspec.structs.replace(call, malformed=CUT_OFF if cut else problem)
+    if _too_deep(arguments):
+        problem = f"The arguments are nested more than {ARGUMENT_DEPTH} deep."
+        return msgspec.structs.replace(call, malformed=problem)
+    return msgspec.structs.replace(call, arguments=arguments)
+
+
+def _too_deep(arguments: Json) -> bool:
+    level: list[Any] = [arguments]
+    for _ in range(ARGUMENT_DEPTH):
+        inside = (value.values() if isinstance(value, dict) else value for value in level)
+        level = [item for items in inside for item in items if isinstance(item, dict | list)]
+    return bool(level)
+
+
+def to_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def given(**fields: Any) -> Json:
+    """The fields that have a value."""
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def reported(**counts: Any) -> Usage:
+    """Raises msgspec.ValidationError unless each count is a whole number or None."""
+    return msgspec.convert(counts, Usage, strict=False)
+
+
+def total(*counts: int | None) -> int | None:
+    """The sum of those that were reported."""
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None
+
+
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{image.base64}"
+
+
+def alternating(turns: Iterable[tuple[str, list[Json]]], key: str) -> list[Json]:
+    """Join neighbouring turns of one role, for services that want roles to alternate."""
+    joined: list[Json] = []
+    for role, content in turns:
+        if joined and joined[-1]["role"] == role:
+            joined[-1][key] += content
+        elif content:
+            joined.append({"role": role, key: content})
+    return joined

@@ -1,0 +1,206 @@
+"""OpenAI's Chat Completions, as spoken by most hosts and local servers."""
+
+from itertools import groupby
+
+from flywheel_core.model.events import Publish
+from flywheel_core.model.messages import (
+    AssistantMessage,
+    Image,
+    Json,
+    Request,
+    Stop,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolMessage,
+    ToolSpec,
+    UserMessage,
+)
+from flywheel_core.providers.failures import refusal
+from flywheel_core.providers.wires.base import (
+    Block,
+    Decoder,
+    Page,
+    Post,
+    Profile,
+    Wire,
+    data_url,
+    given,
+    reported,
+    to_json,
+)
+from flywheel_core.providers.wires.framing import DONE, ServerSentEvents
+
+_STOPS: dict[str, Stop] = {"length": "length", "content_filter": "refusal"}
+_REASONING_FIELDS = ("reasoning_content", "reasoning")
+
+
+def encode(request: Request, profile: Profile) -> Post:
+    quirks = profile.quirks
+    limit = "max_completion_tokens" if "completion_tokens" in quirks else "max_tokens"
+    marked = profile.cache and "cache_marker" in quirks and "claude" in profile.model
+    body = given(
+        model=profile.model,
+        messages=_messages(request, profile),
+        stream=True,
+        stream_options=None if "no_stream_options" in quirks else {"include_usage": True},
+        tools=[function_tool(tool) for tool in request.tools] or None,
+        temperature=profile.temperature,
+        seed=profile.settings.seed,
+        cache_control={"type": "ephemeral"} if marked else None,
+        **{limit: profile.settings.max_tokens},
+    )
+    return Post("/chat/completions", body | _reasoning_options(profile))
+
+
+def function_tool(tool: ToolSpec) -> Json:
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": function}
+
+
+def _reasoning_options(profile: Profile) -> Json:
+    effort = profile.effort
+    if "reasoning_object" in profile.quirks:
+        if effort:
+            return {"reasoning": {"effort": effort}}
+        return {"reasoning": {"enabled": True}} if profile.thinking else {}
+    if "keep_thinking" in profile.quirks:
+        return {"thinking": {"type": "enabled", "clear_thinking": False}}
+    if "thinking_switch" in profile.quirks and profile.thinking:
+        return given(thinking={"type": "enabled"}, reasoning_effort=effort)
+    if profile.thinking and "no_effort" not in profile.quirks:
+        effort = effort or "medium"
+    return given(reasoning_effort=effort)
+
+
+def _messages(request: Request, profile: Profile) -> list[Json]:
+    messages: list[Json] = [{"role": "system", "content": request.system}] if request.system else []
+    for _, run in groupby(request.messages, type):
+        # Only a user message may hold images, and it may not come between results. Strict chat
+        # templates refuse two user messages in a row.
+        said: list[Text | Image] = []
+        for message in run:
+            match message:
+                case UserMessage():
+                    said += message.parts
+                case AssistantMessage():
+                    messages.append(_assistant(message, profile))
+                case ToolMessage():
+                    messages.append(
+                        {"role": "tool", "tool_call_id": message.call_id, "content": message.text}
+                    )
+                    if message.images:
+                        said += (Text(f"From {message.name}:"), *message.images)
+        if said:
+            messages.append({"role": "user", "content": _content(said)})
+    return messages
+
+
+def _content(parts: list[Text | Image]) -> str | list[Json]:
+    texts = [part.text for part in parts if isinstance(part, Text)]
+    if len(texts) == len(parts):
+        return "\n\n".join(texts)
+    return [
+        {"type": "text", "text": part.text}
+        if isinstance(part, Text)
+        else {"type": "image_url", "image_url": {"url": data_url(part)}}
+        for part in parts
+    ]
+
+
+def _assistant(message: AssistantMessage, profile: Profile) -> Json:
+    encoded: Json = {"role": "assistant", "content": ""}
+    if "reasoning_required" in profile.quirks:
+        encoded["reasoning_content"] = ""
+    for part in message.parts:
+        match part:
+            case Text():
+                encoded["content"] += part.text
+            case Thinking(text, opaque):
+                if opaque and "details" in opaque:
+                    if not message.before_reset:
+                        encoded["reasoning_details"] = opaque["details"]
+                elif opaque:
+                    encoded[opaque["field"]] = text
+            case ToolCall():
+                function = {"name": part.name, "arguments": to_json(part.arguments)}
+                call = {"id": part.id, "type": "function", "function": function}
+                encoded.setdefault("tool_calls", []).append(call | (part.opaque or {}))
+    encoded["content"] = encoded["content"] or None
+    return encoded
+
+
+class ChatDecoder(Decoder):
+    def __init__(self, publish: Publish) -> None:
+        super().__init__(publish)
+        self._open: dict[int | None, Block] = {}
+
+    def decode(self, event: Json) -> None:
+        if event is DONE:
+            self.stop = self.stop or "end"
+            self.ended = True
+        if usage := event.get("usage"):
+            read = usage.get("prompt_tokens_details") or {}
+            self.usage = reported(
+                input=usage.get("prompt_tokens"),
+                output=usage.get("completion_tokens"),
+                cached=read.get("cached_tokens", usage.get("prompt_cache_hit_tokens")),
+                cache_written=read.get("cache_write_tokens"),
+                reasoning=(usage.get("completion_tokens_details") or {}).get("reasoning_tokens"),
+            )
+        for choice in event.get("choices") or ():
+            self._delta(choice.get("delta") or choice.get("message") or {})
+            reason = choice.get("finish_reason")
+            if reason in ("error", "insufficient_system_resource", "network_error"):
+                raise refusal(None, {"error": choice.get("error") or reason})
+            if reason:
+                self.stop = _STOPS.get(reason, self.stop or "end")
+
+    def _delta(self, delta: Json) -> None:
+        if name := next((name for name in _REASONING_FIELDS if delta.get(name)), None):
+            self.write("thinking", "thinking", delta[name])
+            self.blocks["thinking"].opaque["field"] = name
+        for detail in delta.get("reasoning_details") or ():
+            _add_detail(self.block("thinking", "thinking").opaque.setdefault("details", []), detail)
+        self.write("text", "text", delta.get("content") or delta.get("refusal"))
+        for call in delta.get("tool_calls") or ():
+            self._call(call)
+
+    def _call(self, call: Json) -> None:
+        function = call.get("function") or {}
+        index, call_id, name = call.get("index"), call.get("id"), function.get("name")
+        block = self._open.get(index)
+        if block is None or _starts_another(block, call_id, name, function.get("arguments")):
+            block = self._open[index] = self.block(len(self.blocks), "call")
+        block.id = block.id or str(call_id or "")
+        block.name = block.name or str(name or "")
+        self.add_arguments(block, function.get("arguments"))
+        if extra := call.get("extra_content"):  # Gemini's signature, on its compatible endpoint.
+            block.opaque["extra_content"] = extra
+
+
+def _starts_another(block: Block, call_id: str | None, name: str | None, arguments: object) -> bool:
+    """Some servers number every call 0, or not at all, and some leave out the id as well."""
+    if call_id and block.id:
+        return call_id != block.id
+    closed = bool(block.pieces) and block.pieces[-1].rstrip().endswith("}")
+    opens = not isinstance(arguments, str) or arguments.lstrip()[:1] in ("", "{")
+    return bool(name and block.name) and (name != block.name or (closed and opens))
+
+
+def _add_detail(details: list[Json], detail: Json) -> None:
+    """A signature covers a whole block of reasoning, so its fragments are joined again."""
+    last = details[-1] if details else {}
+    key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
+    same = all(last.get(name) == detail.get(name) for name in ("type", "index"))
+    if key and same and not last.get("signature"):
+        last |= given(**detail) | {key: (last.get(key) or "") + (detail.get(key) or "")}
+    else:
+        details.append(dict(detail))
+
+
+def page(listing: Json) -> Page:
+    return Page([model["id"] for model in listing["data"] or ()])
+
+
+WIRE = Wire(encode, ServerSentEvents, ChatDecoder, "/models", page)

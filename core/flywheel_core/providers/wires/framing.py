@@ -1,0 +1,140 @@
+"""Cutting a byte stream into events, wherever its chunks happen to end."""
+
+import struct
+import zlib
+from typing import Protocol
+
+import msgspec
+
+from flywheel_core.model.messages import Json
+
+EVENT_LIMIT = 32 * 2**20
+"""The most bytes in one event."""
+
+DONE: Json = {}
+"""Stands for the `[DONE]` marker; compare with `is`."""
+
+_decode = msgspec.json.Decoder(Json).decode
+
+
+class Splitter(Protocol):
+    def feed(self, chunk: bytes) -> list[Json]:
+        """The events that `chunk` completes. An empty chunk ends the stream.
+
+        Raises ValueError or msgspec.DecodeError for bytes that are not an event.
+        """
+
+
+def _refuse_past_limit(size: int) -> None:
+    if size > EVENT_LIMIT:
+        raise ValueError(f"one event is larger than {EVENT_LIMIT // 2**20} MiB")
+
+
+class _Lines:
+    """Splits bytes, not text: U+2028 is a line break to `str` but may be raw inside JSON."""
+
+    def __init__(self) -> None:
+        self._open = bytearray()
+        self._after_return = False
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        if not chunk:
+            return [bytes(self._open), b""]
+        lines = chunk.splitlines()
+        if self._after_return and chunk.startswith(b"\n"):
+            del lines[0]
+        self._after_return = chunk.endswith(b"\r")
+        rest = b"" if chunk.endswith((b"\r", b"\n")) else lines.pop()
+        if lines:
+            lines[0] = bytes(self._open) + lines[0]
+            self._open.clear()
+        self._open += rest
+        _refuse_past_limit(len(self._open))
+        return lines
+
+
+class ServerSentEvents:
+    def __init__(self) -> None:
+        self._lines = _Lines()
+        self._data = bytearray()
+
+    def feed(self, chunk: bytes) -> list[Json]:
+        events = []
+        for line in self._lines.feed(chunk):
+            name, _, value = line.removeprefix(b"\xef\xbb\xbf").partition(b":")
+            if name == b"data":
+                self._data += value + b"\n"
+                _refuse_past_limit(len(self._data))
+            elif not line:
+                if data := self._data.strip():
+                    events.append(DONE if data == b"[DONE]" else _decode(data))
+                self._data.clear()
+        return events
+
+
+class JsonLines:
+    def __init__(self) -> None:
+        self._lines = _Lines()
+
+    def feed(self, chunk: bytes) -> list[Json]:
+        return [_decode(line) for line in self._lines.feed(chunk) if line.strip()]
+
+
+class WholeBody:
+    """For a server that answers a streaming request with one JSON document."""
+
+    def __init__(self) -> None:
+        self._body = bytearray()
+
+    def feed(self, chunk: bytes) -> list[Json]:
+        self._body += chunk
+        _refuse_past_limit(len(self._body))
+        return [] if chunk else [_decode(self._body), DONE]
+
+
+class AwsEventStream:
+    """Each event comes out as `{its type: its payload}`, or as `{"error": ...}`."""
+
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+
+    def feed(self, chunk: bytes) -> list[Json]:
+        buffer = self._buffer
+        buffer += chunk
+        events = []
+        while len(buffer) >= 12:
+            size, headers_size, checksum = struct.unpack_from(">III", buffer)
+            if zlib.crc32(buffer[:8]) != checksum or size < 16 + headers_size:
+                raise ValueError("an event has a damaged prelude")
+            _refuse_past_limit(size)
+            if len(buffer) < size:
+                break
+            frame = bytes(buffer[:size])
+            del buffer[:size]
+            if zlib.crc32(frame[:-4]) != int.from_bytes(frame[-4:]):
+                raise ValueError("an event fails its checksum")
+            headers = _aws_headers(frame[12 : 12 + headers_size])
+            payload = _decode(frame[12 + headers_size : -4] or b"{}")
+            if headers.get(":message-type") == "event":
+                events.append({headers[":event-type"]: payload})
+            else:
+                kind = headers.get(":exception-type") or headers.get(":error-code")
+                message = payload.get("message") or headers.get(":error-message")
+                events.append({"error": {"type": kind, "message": message}})
+        return events
+
+
+_AWS_VALUE_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}
+
+
+def _aws_headers(data: bytes) -> dict[str, str]:
+    """The string-valued headers. Those of a fixed size are skipped."""
+    headers = {}
+    while data:
+        name, kind, data = data[1 : 1 + data[0]], data[1 + data[0]], data[2 + data[0] :]
+        if kind in _AWS_VALUE_SIZES:
+            data = data[_AWS_VALUE_SIZES[kind] :]
+        else:
+            end = 2 + int.from_bytes(data[:2])
+            headers[name.decode()], data = data[2:end].decode(errors="replace"), data[end:]
+    return headers

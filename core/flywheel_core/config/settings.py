@@ -1,68 +1,145 @@
 """Every setting, with its type, default and meaning. Files spell the names in camelCase."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
 from flywheel_core.model.actions import Mode
 
 Positive = Annotated[int, Meta(ge=1)]
+Dollars = Annotated[float, Meta(ge=0)]
+
+MODE_ALIASES = {"manual": "ask", "bypass": "auto"}
+
+CONNECTION = ("model", "base_url", "api_key")
+"""Settings that belong to one provider and are never carried over to another."""
+
+RESERVED = ("web_search_provider", "verify_mode", "verify", "hooks", "mcp_servers")
+"""Accepted and checked, but this version does not act on them."""
+
+
+def _means(description: str) -> Meta:
+    return Meta(description=description)
 
 
 class CustomProvider(Struct, frozen=True, rename="camel"):
-    base_url: str
-    wire: Literal["chat", "responses", "anthropic", "gemini", "ollama"] = "chat"
-    api_key_env: str | None = None
-    model: str | None = None
-    context_window: Positive | None = None
+    base_url: Annotated[str, _means("The server's address.")]
+    wire: Annotated[
+        Literal["chat", "responses", "anthropic", "gemini", "ollama"],
+        _means("The protocol that it speaks."),
+    ] = "chat"
+    api_key_env: Annotated[str | None, _means("The variable that holds its key.")] = None
+    model: Annotated[str | None, _means("The model to use when none is picked.")] = None
+    context_window: Annotated[Positive | None, _means("Its context window, in tokens.")] = None
 
 
 class Price(Struct, frozen=True, rename="camel"):
     """US dollars for a million tokens."""
 
-    input: float
-    output: float
-    cached: float | None = None
+    input: Annotated[Dollars, _means("Dollars for a million input tokens.")]
+    output: Annotated[Dollars, _means("Dollars for a million output tokens.")]
+    cached: Annotated[Dollars | None, _means("Dollars for a million cached input tokens.")] = None
 
 
 class Memory(Struct, frozen=True, rename="camel"):
-    enabled: bool = True
-    provider: Literal["local", "honcho"] = "local"
-    base_url: str = "https://api.honcho.dev"
-    workspace: str = "flywheel"
-    peer: str = "user"
+    enabled: Annotated[bool, _means("Keep notes from one session to the next.")] = True
+    provider: Annotated[Literal["local", "honcho"], _means("Where notes are kept.")] = "local"
+    base_url: Annotated[str, _means("The Honcho server's address.")] = "https://api.honcho.dev"
+    workspace: Annotated[str, _means("The Honcho workspace.")] = "flywheel"
+    peer: Annotated[str, _means("Your name in that workspace.")] = "user"
 
 
 class Settings(Struct, frozen=True, rename="camel"):
-    provider: str | None = None
-    model: str | None = None
-    base_url: str | None = None
-    api_key: str | None = None
-    providers: dict[str, CustomProvider] = {}
-    local_only: bool = False
-    max_tokens: Positive | None = None
-    temperature: float | None = None
-    seed: int | None = None
-    enable_extended_thinking: bool = False
-    effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
-    enable_prompt_cache: bool = True
-    tool_calls: Literal["auto", "native", "text"] = "auto"
-    context_window: Positive | None = None
-    stall_seconds: Annotated[float, Meta(gt=0)] = 300.0
-    prices: dict[str, Price] = {}
-    max_cost: Annotated[float, Meta(gt=0)] | None = None
+    provider: Annotated[
+        str | None, _means("The backend to use. Unset, the first one that is ready.")
+    ] = None
+    model: Annotated[str | None, _means("The model's id. Unset, the provider's default.")] = None
+    base_url: Annotated[str | None, _means("Another address for the provider.")] = None
+    api_key: Annotated[
+        str | None, _means("The provider's key, in the clear. Prefer `flywheel auth set`.")
+    ] = None
+    providers: Annotated[dict[str, CustomProvider], _means("Your own providers, by name.")] = {}
+    local_only: Annotated[bool, _means("Never call a hosted model.")] = False
+    max_tokens: Annotated[Positive | None, _means("The most tokens in one reply.")] = None
+    temperature: Annotated[
+        Annotated[float, Meta(ge=0, le=2)] | None, _means("The sampling temperature.")
+    ] = None
+    seed: Annotated[int | None, _means("The sampling seed, where the provider takes one.")] = None
+    enable_extended_thinking: Annotated[bool, _means("Ask the model to think first.")] = False
+    effort: Annotated[
+        Literal["low", "medium", "high", "xhigh", "max"] | None,
+        _means("How hard a reasoning model thinks."),
+    ] = None
+    enable_prompt_cache: Annotated[bool, _means("Ask the provider to cache the prompt.")] = True
+    tool_calls: Annotated[
+        Literal["auto", "native", "text"],
+        _means("Whether the model calls tools through the API or by writing text."),
+    ] = "auto"
+    context_window: Annotated[
+        Positive | None, _means("The model's context window, in tokens. Unset, it is looked up.")
+    ] = None
+    stall_seconds: Annotated[
+        float, Meta(gt=0), _means("Seconds of silence before a request is sent again.")
+    ] = 300.0
+    prices: Annotated[dict[str, Price], _means("Prices for cost estimates, by model.")] = {}
+    max_cost: Annotated[
+        Annotated[float, Meta(gt=0)] | None, _means("Stop at this estimated cost, in US dollars.")
+    ] = None
 
-    permission_mode: Mode = "ask"
-    max_turns: Positive = 50
-    sandbox: Literal["staged", "read-only"] = "staged"
-    network: bool = True
-    add_dirs: tuple[str, ...] = ()
+    permission_mode: Annotated[Mode, _means("What runs without asking.")] = "ask"
+    max_turns: Annotated[Positive, _means("The most model steps for one request.")] = 50
+    sandbox: Annotated[
+        Literal["staged", "read-only"],
+        _means("Whether a command writes to a view of the project, or cannot write it."),
+    ] = "staged"
+    network: Annotated[bool, _means("Let sandboxed commands use the network.")] = True
+    add_dirs: Annotated[tuple[str, ...], _means("More folders that count as the project.")] = ()
 
-    context_threshold: Annotated[float, Meta(gt=0, le=1)] = 0.8
-    compact_budget: Annotated[int, Meta(ge=0)] | None = None
-    instructions: bool = True
-    memory: Memory = Memory()
+    context_threshold: Annotated[
+        float, Meta(gt=0, le=1), _means("The share of the window at which history is compacted.")
+    ] = 0.8
+    compact_budget: Annotated[
+        Annotated[int, Meta(ge=0)] | None,
+        _means("Compact at this many tokens instead; 0 never compacts."),
+    ] = None
+    instructions: Annotated[bool, _means("Read AGENTS.md and files like it.")] = True
+    memory: Annotated[Memory, _means("Notes that last from one session to the next.")] = Memory()
 
-    theme: Literal["dark", "light"] = "dark"
-    notify: Literal["bell", "desktop", "off"] = "bell"
-    keys: dict[str, str] = {}
+    theme: Annotated[Literal["dark", "light"], _means("The colours.")] = "dark"
+    notify: Annotated[
+        Literal["bell", "desktop", "off"], _means("How Flywheel calls for your attention.")
+    ] = "bell"
+    keys: Annotated[dict[str, str], _means("Keyboard shortcuts to change, by action.")] = {}
+
+    web_search_provider: Annotated[str | None, _means("Reserved: the web search service.")] = None
+    verify_mode: Annotated[str | None, _means("Reserved: when checks run.")] = None
+    verify: Annotated[
+        str | list[str] | dict[str, Any] | None, _means("Reserved: the checks to run.")
+    ] = None
+    hooks: Annotated[
+        dict[str, list[dict[str, Any]]], _means("Reserved: programs to run, by event.")
+    ] = {}
+    mcp_servers: Annotated[
+        dict[str, dict[str, Any]], _means("Reserved: MCP servers, by name.")
+    ] = {}
+
+    from_home: frozenset[str] = frozenset()
+    """Not a setting: which of CONNECTION came from the home's file. A provider's own variables,
+    such as OPENAI_BASE_URL, outrank those."""
+
+
+def file_key(field: str) -> str:
+    """Return "maxTurns" for "max_turns"."""
+    first, *rest = field.split("_")
+    return first + "".join(word.capitalize() for word in rest)
+
+
+FIELDS = tuple(field for field in Settings.__struct_fields__ if field != "from_home")
+
+
+def for_provider(settings: Settings, provider: str) -> Settings:
+    """Return `settings` switched to `provider`, without what belonged to another."""
+    from msgspec.structs import replace
+
+    same = settings.provider in (None, provider)
+    return replace(settings, provider=provider, **({} if same else dict.fromkeys(CONNECTION)))

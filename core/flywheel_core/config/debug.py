@@ -1,0 +1,53 @@
+"""The detailed log that FLYWHEEL_DEBUG=1 turns on."""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from flywheel_core.config.home import open_private, private_dir
+from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.text import inert
+
+
+class _MaskedLog(logging.Handler):
+    def __init__(self, path: Path, mask: Callable[[str], str]) -> None:
+        super().__init__()
+        self.path, self.mask = path, mask
+        self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+
+    def write(self, text: str) -> None:
+        with open(self.path, "a", encoding="utf-8", opener=open_private) as file:
+            file.write(text)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            self.write(inert(self.mask(self.format(record))) + "\n")
+        except (OSError, TypeError, ValueError):
+            return  # Logging's own report of this would print the record, unmasked, on the screen.
+
+
+def start_debug_log(home: Path, env: Mapping[str, str], mask: Callable[[str], str]) -> Path | None:
+    """Send the "flywheel" logger to a file if the environment asks, and never to the screen."""
+    logger = logging.getLogger("flywheel")
+    logger.propagate = False
+    # Without any handler, logging prints warnings on standard error.
+    logger.handlers = [logging.NullHandler()]
+    logger.setLevel(logging.WARNING)
+    switches = (env.get(name, "").lower() for name in ("FLYWHEEL_DEBUG", "CLAUDE_DEBUG"))
+    if not any(switch in ("1", "true") for switch in switches):
+        return None
+    path = home / "logs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.log"
+    handler = _MaskedLog(path, mask)
+    try:
+        private_dir(path.parent)
+        handler.write("")
+    except OSError as error:
+        raise ConfigError(
+            f"Could not write the debug log {path}: {error.strerror}. "
+            "Fix that, or unset FLYWHEEL_DEBUG and CLAUDE_DEBUG."
+        ) from None
+    logger.handlers = [handler]
+    logger.setLevel(logging.DEBUG)
+    return path

@@ -1,0 +1,88 @@
+"""Where Flywheel keeps its own files, readable by their owner only."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from flywheel_core.model.errors import ConfigError
+
+LOCK_SECONDS = 30
+
+
+def user_folder(env: Mapping[str, str]) -> Path | None:
+    """The user's own home folder, if the environment names one."""
+    found = env.get("USERPROFILE" if sys.platform == "win32" else "HOME")
+    return Path(found) if found else None
+
+
+def expand_user(text: str, env: Mapping[str, str]) -> Path:
+    """Return `text` as a path, with a leading `~` taken from `env`."""
+    path, user = Path(text), user_folder(env)
+    return user.joinpath(*path.parts[1:]) if user and path.parts[:1] == ("~",) else path
+
+
+def find_home(env: Mapping[str, str]) -> Path:
+    """Return Flywheel's home, which may not exist yet."""
+    if chosen := env.get("FLYWHEEL_HOME"):
+        return expand_user(chosen, env).absolute()
+    if user := user_folder(env):
+        return user / ".flywheel"
+    raise ConfigError("There is no home folder to keep settings in. Set FLYWHEEL_HOME to a folder.")
+
+
+def private_dir(path: Path) -> Path:
+    """Create `path` and any missing parents, each for the owner only."""
+    try:
+        path.mkdir(mode=0o700, exist_ok=True)
+    except FileNotFoundError:
+        private_dir(path.parent)
+        path.mkdir(mode=0o700, exist_ok=True)
+    return path
+
+
+def write_private(path: Path, data: bytes) -> None:
+    """Replace `path` so that a crash leaves either the old bytes or the new. Raises OSError."""
+    draft = private_dir(path.parent) / f".{path.name}.{os.urandom(6).hex()}"
+    try:
+        with open(draft, "xb", opener=open_private) as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise
+    if sys.platform != "win32":  # Windows cannot open a folder.
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def open_private(path: str, flags: int) -> int:
+    """An `opener` for `open` that creates the file for the owner only."""
+    return os.open(path, flags, 0o600)
+
+
+@contextmanager
+def updating(path: Path) -> Iterator[None]:
+    """Keep other Flywheels from changing `path` between reading it and writing it back.
+
+    An OSError on the way becomes a ConfigError that names the file.
+    """
+    from filelock import FileLock, Timeout
+
+    try:
+        lock = private_dir(path.parent / "locks") / path.name
+        with FileLock(lock, timeout=LOCK_SECONDS, mode=0o600):
+            yield
+    except Timeout:
+        raise ConfigError(f"Another Flywheel is still changing {path}. Try again.") from None
+    except OSError as error:
+        raise ConfigError(
+            f"Could not write {path}: {error.strerror or error}. "
+            "Fix that, or set FLYWHEEL_HOME to a folder that you can write."
+        ) from None

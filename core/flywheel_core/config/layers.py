@@ -1,0 +1,201 @@
+"""Checked values from each place that settings come from: a file, the environment or flags."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+import msgspec
+
+from flywheel_core.config.home import expand_user
+from flywheel_core.config.jsonc import Document
+from flywheel_core.config.settings import FIELDS, MODE_ALIASES, RESERVED, Settings, file_key
+from flywheel_core.config.stored import FORMAT, check_version
+from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.text import one_line
+
+BUILT_IN = (
+    *("openai", "anthropic", "gemini", "deepseek", "openrouter", "glm", "nim", "azure"),
+    *("bedrock", "vertex", "ollama", "lmstudio", "llamacpp", "github", "claude", "codex", "mock"),
+)
+"""The catalog's names. It sits above this package, so a test holds the two equal."""
+
+_PIN = "CLAUDE_CODE_USE_"
+_NOT_IN_ENVIRONMENT = ("providers", "prices", "add_dirs", "memory", "keys", *RESERVED)
+_MAX_UNKNOWN = 20
+_OTHER_NAMES = {"backend": "provider", "mode": "permissionMode", "maxsteps": "maxTurns"}
+_FLAGS = {"provider": "--backend", "permission_mode": "--mode", "max_turns": "--max-steps"}
+_WORDS = {"int": "a whole number", "float": "a number", "str": "text", "bool": "true or false"}
+_WORDS |= {"array": "a list", "object": "an object"}
+
+
+@dataclass
+class Layer:
+    values: dict[str, Any] = field(default_factory=dict)
+    """By field name. The values are plain data, as a file spells them."""
+    sources: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+def variable(name: str) -> str | None:
+    """The environment variable for a setting, if it has one."""
+    return None if name in _NOT_IN_ENVIRONMENT else f"FLYWHEEL_{name.upper()}"
+
+
+def file_layer(document: Document | None, env: Mapping[str, str]) -> Layer:
+    layer = Layer()
+    if document is None:
+        return layer
+    data = dict(document.data)
+    data.pop("$schema", None)
+    if (version := data.pop("version", FORMAT)) != FORMAT:
+        check_version(document.where("version"), version)
+    checked = _Checker(document.where, layer.warnings).check(data, Settings, ())
+    for name in FIELDS:
+        if (key := file_key(name)) in checked:
+            layer.values[name], layer.sources[name] = checked[key], str(document.path)
+            if name in RESERVED and checked[key]:
+                layer.warnings.append(
+                    f'{document.where(key)}: this version does not act on "{key}".'
+                )
+    if folders := layer.values.get("add_dirs"):
+        beside = document.path.parent
+        layer.values["add_dirs"] = [str(beside / expand_user(text, env)) for text in folders]
+    return layer
+
+
+def environment_layer(env: Mapping[str, str], own_providers: Iterable[str]) -> Layer:
+    layer = Layer()
+    for name in FIELDS:
+        if (source := variable(name)) and (text := env.get(source, "").strip()):
+            _set(layer, name, text, source, strict=False)
+    pins = {
+        source: name
+        for name in (*BUILT_IN, *own_providers)
+        if env.get(source := _PIN + re.sub(r"\W", "_", name).upper(), "").lower() in ("1", "true")
+    }
+    if pins and "provider" not in layer.values:
+        if len(pins) > 1:
+            raise ConfigError(f"{' and '.join(pins)} each pin a provider. Unset all but one.")
+        layer.sources["provider"], layer.values["provider"] = pins.popitem()
+    return layer
+
+
+def flag_layer(flags: Mapping[str, object]) -> Layer:
+    layer = Layer()
+    for name, value in flags.items():
+        source = _FLAGS.get(name, "--" + name.replace("_", "-"))
+        _set(layer, name, msgspec.to_builtins(value, enc_hook=str), source, strict=True)
+    return layer
+
+
+def _set(layer: Layer, name: str, value: object, source: str, strict: bool) -> None:
+    key = file_key(name)
+    checker = _Checker(lambda *_: source, layer.warnings, strict)
+    layer.values[name] = checker.check(value, _fields(Settings)[key].type, (key,))
+    layer.sources[name] = source
+
+
+@cache
+def _fields(shape: type[msgspec.Struct]) -> dict[str, msgspec.structs.FieldInfo]:
+    fields = msgspec.structs.fields(shape)
+    return {info.encode_name: info for info in fields if info.name != "from_home"}
+
+
+@dataclass
+class _Checker:
+    """Walks a value beside its type, since msgspec's own errors do not say which map entry."""
+
+    where: Callable[..., str]
+    warnings: list[str]
+    strict: bool = True
+
+    def check(self, value: Any, kind: Any, keys: tuple[str, ...]) -> Any:
+        bare = get_args(kind)[0] if get_origin(kind) is Annotated else kind
+        if isinstance(value, dict):
+            if get_origin(bare) is dict:
+                inner = get_args(bare)[1]
+                return {key: self.check(item, inner, (*keys, key)) for key, item in value.items()}
+            if isinstance(bare, type) and issubclass(bare, msgspec.Struct):
+                return self._record(value, bare, keys)
+        return self._plain(value, kind, keys)
+
+    def _record(
+        self, value: dict[str, Any], shape: type[msgspec.Struct], keys: tuple[str, ...]
+    ) -> dict[str, Any]:
+        fields, known = _fields(shape), {}
+        for key, item in value.items():
+            if key in fields:
+                known[key] = self.check(item, fields[key].type, (*keys, key))
+            elif len(self.warnings) < _MAX_UNKNOWN:
+                hint = _suggestion(key, fields)
+                self.warnings.append(self._about((*keys, key), f"is not a setting.{hint}"))
+        for key, info in fields.items():
+            if info.required and key not in known:
+                raise ConfigError(self._about(keys, f'needs "{key}".'))
+        return known
+
+    def _plain(self, value: Any, kind: Any, keys: tuple[str, ...]) -> Any:
+        options = _options(kind)
+        if isinstance(value, str):
+            value = value.strip()
+            if options or (keys == ("provider",) and value.lower() in BUILT_IN):
+                value = value.lower()
+            if keys == ("permissionMode",):
+                value = MODE_ALIASES.get(value, value)
+        try:
+            value = msgspec.convert(value, kind, strict=self.strict)
+        except (ValueError, msgspec.ValidationError) as error:
+            fault = f"must be one of {', '.join(options)}." if options else _in_words(error)
+            raise ConfigError(self._about(keys, fault)) from None
+        if problem := _problem(keys[-1], value):
+            raise ConfigError(self._about(keys, problem))
+        return value
+
+    def _about(self, keys: tuple[str, ...], fault: str) -> str:
+        return f'{self.where(*keys)}: "{one_line(".".join(keys))}" {fault}'
+
+
+def _options(kind: Any) -> tuple[str, ...]:
+    if get_origin(kind) is Literal:
+        return get_args(kind)
+    if get_origin(kind) in (Annotated, Union, UnionType):
+        return _options(get_args(kind)[0])
+    return ()
+
+
+def _problem(key: str, value: object) -> str | None:
+    """What the type alone does not catch. The value is never quoted, since it may be a key."""
+    if isinstance(value, tuple):
+        return next(filter(None, (_problem(key, item) for item in value)), None)
+    if isinstance(value, float) and not math.isfinite(value):
+        return "must be a finite number."
+    if isinstance(value, str) and key != "verify":
+        if re.search(r"[\x00-\x1f\x7f\ud800-\udfff]", value):
+            return "holds a control character. In a path, write each backslash twice."
+        if key == "baseUrl" and value and not re.match(r"(?i)https?://[^\s/]\S*$", value):
+            return "must be an address that starts with http:// or https://."
+    return None
+
+
+def _in_words(error: Exception) -> str:
+    """Turn "Expected `int` >= 1" into "must be a whole number >= 1."."""
+    found = re.match(r"Expected `([^`]+)`( [<>]=? \S+)?", str(error))
+    if not found:
+        return f"is not valid: {one_line(str(error))}."
+    kinds = " or ".join(_WORDS.get(name, name) for name in found[1].split(" | ") if name != "null")
+    return (
+        f"{'has an item that ' if ' - at ' in str(error) else ''}must be {kinds}{found[2] or ''}."
+    )
+
+
+def _suggestion(key: str, known: Iterable[str]) -> str:
+    from difflib import get_close_matches
+
+    names = {name.lower(): name for name in known}
+    names |= {other: name for other, name in _OTHER_NAMES.items() if name.lower() in names}
+    close = get_close_matches(re.sub(r"[-_ ]", "", key[:100].lower()), names, n=1, cutoff=0.7)
+    return f' Did you mean "{names[close[0]]}"?' if close else " It is ignored."

@@ -1,0 +1,120 @@
+"""The one loader: flags, then the project's profile, then the environment, then the home."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from flywheel_core.config.home import updating, write_private
+from flywheel_core.config.jsonc import Document, parse_document, read_document
+from flywheel_core.config.layers import Layer, environment_layer, file_layer, flag_layer
+from flywheel_core.config.settings import CONNECTION, FIELDS, Settings, file_key
+from flywheel_core.config.stored import FORMAT
+from flywheel_core.config.trust import Withheld, is_trusted
+from flywheel_core.model.errors import ConfigError
+
+SETTINGS_FILE = "settings.json"
+PROFILE_FILE = ".flywheel-profile.json"
+
+
+class Loaded(msgspec.Struct, frozen=True):
+    settings: Settings
+    sources: dict[str, str]
+    """For every field: a flag, a variable, a file's path or "default"."""
+    warnings: tuple[str, ...]
+    withheld: Withheld | None
+    files: tuple[Path, ...]
+    """Load again when one of these changes. They need not exist."""
+
+
+def load_settings(
+    flags: Mapping[str, object],
+    root: Path,
+    home: Path,
+    env: Mapping[str, str],
+    trust_project: bool = False,
+) -> Loaded:
+    """Read every layer. Nothing is cached, so after a ConfigError the last `Loaded` is still good."""
+    files = (home / SETTINGS_FILE, root / PROFILE_FILE)
+    own_file, profile = read_document(files[0]), read_document(files[1])
+    own = file_layer(own_file, env)
+    if own_file and own.values.get("api_key"):
+        own.warnings.append(
+            f"{own_file.where('apiKey')}: this key is in the clear. "
+            "Store it with `flywheel auth set` and remove it here."
+        )
+    variables = environment_layer(env, own.values.get("providers", ()))
+    project, withheld = file_layer(profile, env), None
+    if profile and not trust_project:
+        withheld = _withhold(project, profile, _typed(_merge(own, variables)), home)
+    merged = _merge(own, variables, project, flag_layer(flags))
+    from_home = frozenset(name for name in CONNECTION if merged.sources.get(name) == str(files[0]))
+    return Loaded(
+        settings=msgspec.structs.replace(_typed(merged), from_home=from_home),
+        sources={name: merged.sources.get(name, "default") for name in FIELDS},
+        warnings=tuple(merged.warnings),
+        withheld=withheld,
+        files=files,
+    )
+
+
+def _withhold(project: Layer, profile: Document, own: Settings, home: Path) -> Withheld | None:
+    """Take out of `project` what needs trust and lacks it."""
+    from flywheel_core.config.profile import effect, needing_trust
+
+    names = needing_trust(project.values, own)
+    if not names or is_trusted(home, profile.path, profile.sha256):
+        return None
+    lines = tuple(effect(name, project.values.pop(name)) for name in names)
+    return Withheld(profile.path, profile.sha256, lines)
+
+
+def _merge(*layers: Layer) -> Layer:
+    """Lay each over the one before. Maps merge by entry, and folders add up."""
+    merged = Layer()
+    for layer in layers:
+        merged.warnings += layer.warnings
+        before = merged.values.get("provider")
+        if before and layer.values.get("provider", before) != before:
+            for name in CONNECTION:
+                merged.values.pop(name, None)
+                merged.sources.pop(name, None)
+        for name, value in layer.values.items():
+            source, below = layer.sources[name], merged.values.get(name)
+            if below and isinstance(below, dict) and isinstance(value, dict):
+                value, source = below | value, f"{source} and {merged.sources[name]}"
+            elif below and name == "add_dirs":
+                value = list(dict.fromkeys([*below, *value]))
+                source = f"{source} and {merged.sources[name]}"
+            merged.values[name], merged.sources[name] = (None if value == "" else value), source
+    return merged
+
+
+def _typed(layer: Layer) -> Settings:
+    return msgspec.convert({file_key(name): v for name, v in layer.values.items()}, Settings)
+
+
+def save_settings(home: Path, **fields: Any) -> None:
+    """Remember choices in the home's file, keeping its comments and other keys.
+
+    A field given as None is commented out. So are the old provider's model, address and key when
+    the provider changes, since the new one must not inherit them.
+    """
+    from flywheel_core.config.jsonc_edit import commented_out, with_value
+
+    if fields.get("api_key"):
+        raise ConfigError("A key is never saved in settings. Store it with `flywheel auth set`.")
+    changes = flag_layer(fields).values
+    path = home / SETTINGS_FILE
+    with updating(path):
+        document = read_document(path) or parse_document(path, b'{\n  "version": %d\n}\n' % FORMAT)
+        before = file_layer(document, {}).values.get("provider")
+        if before and changes.get("provider", before) != before:
+            changes = changes | {name: None for name in CONNECTION if name not in changes}
+        for name, value in reversed(changes.items()):
+            key = file_key(name)
+            document = (
+                commented_out(document, key) if value is None else with_value(document, key, value)
+            )
+        write_private(path.resolve(), document.raw)  # Through a link, as dotfile managers make.

@@ -1,0 +1,3 @@
+from flywheel_widgets.conversation.pane import ConversationPane
+
+__all__ = ["ConversationPane"]

@@ -1,0 +1,215 @@
+"""The conversation: a session's entries and events as they happen."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from typing import ClassVar
+
+from textual.binding import Binding, BindingType
+
+from flywheel_core.model import entries as e
+from flywheel_core.model import events as ev
+from flywheel_core.model.describe import describe_changes, describe_entry
+from flywheel_core.model.messages import Thinking
+from flywheel_widgets.conversation.blocks import (
+    Call,
+    Fold,
+    OwnCommand,
+    Remark,
+    Reply,
+    Request,
+    Thought,
+)
+from flywheel_widgets.conversation.views import Banner, Ending, view_blocks
+from flywheel_widgets.lines.block import Block, Place
+from flywheel_widgets.lines.line import Line
+from flywheel_widgets.lines.view import LineView
+
+_LEVELS = {"info": ("·", "muted"), "warning": ("▲", "warning"), "error": ("✗", "bad")}
+_REVERSALS = {"undo": "Undone", "redo": "Redone", "revert": "Reverted"}
+_STOPS = {
+    "interrupted": "interrupted",
+    "length": "cut off at the token limit",
+    "refusal": "the model declined",
+}
+
+
+class ConversationPane(LineView):
+    FOLLOWS = True
+    EMPTY = "Ask for a change or a look at the code, or type / for commands."
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter,space", "activate", "Open or fold", id="conversation.open"),
+    ]
+
+    def __init__(self, *, id: str | None = None, classes: str | None = None) -> None:
+        super().__init__(id=id, classes=classes)
+        self._banner: Banner | None = None
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._calls: dict[str, Call] = {}
+        self._seqs: list[int] = []
+        self._shown_by: list[Block] = []
+        self._thought: Thought | None = None
+        self._reply: Reply | None = None
+        self._retry: Remark | None = None
+        self._command: OwnCommand | None = None
+
+    def load(self, entries: Iterable[e.Entry]) -> None:
+        """Replace everything but the banner."""
+        self._start_afresh()
+        self.replace([self._banner] if self._banner else [])
+        self.viewport.reset()
+        for entry in entries:
+            self._record(entry)
+
+    def banner(self, text: str) -> None:
+        """Set the text that stays above the first message."""
+        if self._banner is None:
+            self._banner = Banner(text)
+            self.replace([self._banner, *self.blocks])
+        self._banner.text = text
+        self._banner.forget()
+        self.changed()
+
+    def jump_to(self, seq: int) -> None:
+        """Go to this entry, or to the last one before it that the conversation shows."""
+        if self._seqs:
+            block = self._shown_by[max(0, bisect_right(self._seqs, seq) - 1)]
+            self.go_to(Place(self.blocks.index(block)), margin=2)
+
+    def foot(self) -> Sequence[Line]:
+        if (search := super().foot()) or self.viewport.top is None:
+            return search
+        return [Line(("↓ more below", "muted"), clip=True, fill="panel")]
+
+    def handle(self, event: ev.Event) -> None:
+        match event:
+            case ev.Recorded():
+                self._record(event.entry)
+            case ev.TextDelta() | ev.ThinkingDelta():
+                self._stream(event)
+            case ev.Retrying():
+                self._drop_unrecorded()
+                self._retry = Remark(event.line, "↻", "warning")
+                self._add(self._retry)
+            case ev.OutputDelta(source=""):
+                if self._command is None:
+                    self._command = OwnCommand()
+                    self._add(self._command)
+                self._command.add(event.text)
+            case ev.OutputDelta() if event.source in self._calls:
+                self._calls[event.source].add(event.text)
+            case ev.Notice():
+                self._add(Remark(event.text, *_LEVELS[event.level]))
+            case ev.Shown():
+                self._add(*view_blocks(event.view))
+                self.viewport.reset()
+            case ev.TurnFinished():
+                self._drop_unrecorded()
+                self._add(Ending(event.result))
+            case _:
+                return
+        self.changed()
+
+    def _stream(self, delta: ev.TextDelta | ev.ThinkingDelta) -> None:
+        self._remove(self._retry)
+        self._retry = None
+        if isinstance(delta, ev.ThinkingDelta):
+            if self._thought is None:
+                self._thought = Thought()
+                self._add(self._thought)
+            self._thought.add(delta.text)
+        elif self._reply or delta.text.strip():
+            if self._reply is None:
+                self._reply = Reply()
+                self._add(self._reply)
+            self._reply.add(delta.text)
+
+    def _record(self, entry: e.Entry) -> None:
+        payload = entry.payload
+        block = self._call_step(payload) or self._new_block(entry)
+        if block:
+            self._seqs.append(entry.seq)
+            self._shown_by.append(block)
+
+    def _call_step(self, payload: e.Payload | None) -> Call | None:
+        """Pass on an entry that belongs to a call which is still running."""
+        call = self._calls.get(getattr(payload, "call_id", None) or "")
+        if call is None:
+            return None
+        match payload:
+            case e.Decided():
+                call.decide(payload)
+            case e.Changed():
+                call.change(payload)
+            case e.Returned():
+                call.finish(payload)
+                del self._calls[payload.call_id]
+            case _:
+                return None
+        return call
+
+    def _new_block(self, entry: e.Entry) -> Block | None:
+        block: Block
+        match payload := entry.payload:
+            case e.UserSaid():
+                block = Request(payload)
+                if not payload.queued:
+                    self.viewport.reset()
+            case e.UserRan():
+                self._remove(self._command)
+                self._command = None
+                block = OwnCommand(payload)
+                self.viewport.reset()
+            case e.Replied():
+                return self._replied(payload)
+            case e.Called():
+                block = self._calls[payload.call_id] = Call(payload)
+                block.gap = not (self.blocks and isinstance(self.blocks[-1], Call))
+            case e.Changed(cause=cause) if cause in _REVERSALS:
+                block = Remark(f"{_REVERSALS[cause]}: {describe_changes(payload.changes)}", "↶")
+            case e.ChangeFailed():
+                block = Remark(f"The change was not applied: {payload.reason}", "✗", "bad")
+            case e.Compacted():
+                title = f"Compacted: {describe_entry(entry)}"
+                block = Fold(title, payload.summary) if payload.summary else Remark(title)
+            case None:
+                block = Remark(f"Entry {entry.seq} was erased.")
+            case _:
+                return None
+        self._add(block)
+        return block
+
+    def _replied(self, reply: e.Replied) -> Block | None:
+        was_open = bool(self._thought and self._thought.opened)
+        self._drop_unrecorded()
+        blocks: list[Block] = []
+        thinking = "\n\n".join(part.text for part in reply.parts if isinstance(part, Thinking))
+        if thinking.strip():
+            blocks.append(Thought(thinking))
+            blocks[0].opened = was_open
+        labels = ["scripted demo, not a model" * reply.scripted, _STOPS.get(reply.stop, "")]
+        label = "; ".join(filter(None, labels))
+        if reply.text.strip():
+            blocks.append(Reply(reply.text, label and f"({label})"))
+        elif reply.stop in ("length", "refusal"):
+            blocks.append(Remark(f"No reply: {label}.", "▲", "warning"))
+        self._add(*blocks)
+        return blocks[-1] if blocks else None
+
+    def _drop_unrecorded(self) -> None:
+        for block in (self._reply, self._thought, self._retry):
+            self._remove(block)
+        self._reply = self._thought = self._retry = None
+
+    def _add(self, *blocks: Block) -> None:
+        if blocks:
+            blocks[0].gap |= not isinstance(blocks[0], Call)
+            self.blocks.extend(blocks)
+
+    def _remove(self, block: Block | None) -> None:
+        if block is not None:
+            # What has not been recorded yet is always near the end.
+            index = next(n for n in reversed(range(len(self.blocks))) if self.blocks[n] is block)
+            del self.blocks[index]
+            self.document.reweigh(index)

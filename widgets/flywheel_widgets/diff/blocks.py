@@ -1,0 +1,288 @@
+"""Files and hunks as lines, unified or side by side."""
+
+import re
+from collections.abc import Sequence
+from difflib import SequenceMatcher
+from functools import cached_property
+from itertools import accumulate, groupby, zip_longest
+from typing import overload
+
+from flywheel_core.model.changes import DiffLine, FileDiff, Hunk
+from flywheel_widgets.lines.block import Block
+from flywheel_widgets.lines.line import Line, Part, Piece, Row, Rule, beside, shown
+from flywheel_widgets.lines.syntax import Code, CodeLine
+
+MOST_WORDS = 300
+"""Lines with more words than this get no word marks, which take quadratic time."""
+
+_WORD = re.compile(r"\w+|\s+|.")
+_SIGNS = {"same": (" ", ""), "added": ("+", "good"), "removed": ("-", "bad")}
+_STATUS = {"added": "new", "deleted": "deleted", "modified": ""}
+_AUTHOR = {"agent": "", "outside": "edited outside", "both": "also edited outside"}
+
+
+def diff_blocks(files: Sequence[FileDiff], side_by_side: bool = False) -> list[Block]:
+    blocks: list[Block] = []
+    for file in files:
+        blocks.append(FileTitle(file))
+        blocks += [HunkBlock(file, hunk, side_by_side) for hunk in file.hunks]
+    return blocks
+
+
+def counts(added: int, removed: int) -> list[Part]:
+    return [(f" +{added:,}" if added else "", "good"), (f" -{removed:,}" if removed else "", "bad")]
+
+
+class FileBlock(Block):
+    def __init__(self, file: FileDiff) -> None:
+        self.file = file
+
+    @property
+    def source(self) -> str:
+        return self.file.path
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        """What stays the same about it from one diff to the next."""
+        return (type(self).__name__, self.file.path)
+
+    def _facts(self) -> list[Part]:
+        file = self.file
+        status, author = _STATUS[file.status], _AUTHOR[file.author]
+        return [
+            (" ", ""),
+            *counts(file.added, file.removed),
+            (status and f" {status}", "muted"),
+            (author and f" {author}", "warning"),
+        ]
+
+
+class FileEntry(FileBlock):
+    """A row of the file list."""
+
+    def build(self) -> list[Line]:
+        return [_Path(self.file.path, self._facts())]
+
+
+class FileTitle(FileBlock):
+    gap = True
+
+    def build(self) -> list[Line]:
+        title = Line((self.file.path, "bold"), *self._facts(), fill="panel")
+        return [title, *([Line((self.file.note, "muted italic"))] if self.file.note else ())]
+
+
+class _Path(Line):
+    """A long path loses its start, because its end says more."""
+
+    __slots__ = ()
+
+    def __init__(self, path: str, facts: list[Part]) -> None:
+        super().__init__((path, ""), suffix=facts, clip=True)
+
+    def rows(self, width: int) -> list[Row]:
+        room = max(width // 2, width - sum(len(text) for text, _ in self.suffix))
+        if len(self.text) <= room:
+            return super().rows(width)
+        cut = len(self.text) - room + 1
+        end = Line((self.text[cut:], ""), prefix=[("…", "muted")], suffix=self.suffix, clip=True)
+        return beside([(end, width, cut)], Piece("", ""))
+
+
+class HunkBlock(FileBlock):
+    def __init__(self, file: FileDiff, hunk: Hunk, side_by_side: bool) -> None:
+        super().__init__(file)
+        self.hunk = hunk
+        # With only one side there is nothing to put beside it.
+        self.side_by_side = side_by_side and file.status == "modified"
+
+    @property
+    def source(self) -> str:
+        return "\n".join(_SIGNS[line.kind][0] + line.text for line in self.hunk.lines)
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        return (*super().key, self.hunk.id)
+
+    @property
+    def weight(self) -> int:
+        return 1 + len(self.hunk.lines)
+
+    def build(self) -> "HunkLines":
+        return HunkLines(self)
+
+    def line_number(self, index: int) -> int | None:
+        """The line of today's file that is at, or nearest after, this line of the block."""
+        lines, drawn = self.hunk.lines, self.lines
+        assert isinstance(drawn, HunkLines)
+        start = drawn.position(index)
+        nearest = (*lines[start:], *reversed(lines[:start]))
+        return next((line.new for line in nearest if line.new is not None), None)
+
+
+class HunkLines(Sequence[Line]):
+    """A heading, then the hunk's lines, each made when it is first drawn."""
+
+    def __init__(self, block: HunkBlock) -> None:
+        self._block = block
+        self._lines = block.hunk.lines
+        self._made: dict[int, Line] = {}
+        self._partner: dict[int, int] = {}
+        """For a changed line, the line that it replaces or that replaces it."""
+        self._pairs: list[tuple[int | None, int | None]] = []
+        if block.file.status == "modified":
+            self._pair_up()
+
+    def _pair_up(self) -> None:
+        lines = self._lines
+        for same, group in groupby(range(len(lines)), lambda index: lines[index].kind == "same"):
+            run = list(group)
+            old = [index for index in run if lines[index].kind != "added"]
+            new = [index for index in run if lines[index].kind != "removed"]
+            if self._block.side_by_side:
+                self._pairs += zip_longest(old, new)
+            if not same:
+                self._partner.update(zip(old, new, strict=False))
+                self._partner.update(zip(new, old, strict=False))
+
+    def __len__(self) -> int:
+        return 1 + len(self._pairs or self._lines)
+
+    def position(self, index: int) -> int:
+        """Which of the hunk's lines is drawn here; for the heading, the first that changed."""
+        if index <= 0:
+            return next((n for n, line in enumerate(self._lines) if line.kind != "same"), 0)
+        if not self._pairs:
+            return index - 1
+        old, new = self._pairs[index - 1]
+        return new if new is not None else old or 0
+
+    @overload
+    def __getitem__(self, index: int) -> Line: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Line]: ...
+    def __getitem__(self, index: int | slice) -> Line | Sequence[Line]:
+        if isinstance(index, slice):
+            return [self[each] for each in range(len(self))[index]]
+        index = range(len(self))[index]
+        if index not in self._made:
+            if len(self._made) > 1000:
+                self._made.clear()
+            self._made[index] = self._make(index - 1) if index else self._heading()
+        return self._made[index]
+
+    def _heading(self) -> Line:
+        file, hunk = self._block.file, self._block.hunk
+        changed = self._lines[self.position(0)] if self._lines else None
+        where = f" line {changed.new or changed.old} " if changed else ""
+        outside = "edited outside " if hunk.outside and file.author != "outside" else ""
+        return Rule(prefix=[("──", "rule"), (where, "faint"), (outside, "warning")])
+
+    def _make(self, index: int) -> Line:
+        if not self._pairs:
+            return self._side(index, old=self._lines[index].kind == "removed")
+        old, new = self._pairs[index]
+        left = None if old is None else self._side(old, old=True)
+        return _Pair(left, None if new is None else self._side(new, old=False), same=old == new)
+
+    def _side(self, index: int, old: bool) -> Line:
+        line = self._lines[index]
+        code, places = self._old if old else self._new
+        sign, roles = _SIGNS[line.kind]
+        number = f"{(line.old if old else line.new) or '':>{self._digits}} "
+        made = _MarkedLine(
+            line.text,
+            code,
+            places[index] - 1,
+            prefix=[(number, roles or "faint"), (f"{sign} ", f"bold {roles}")],
+            rest=[(" " * len(number), ""), ("↪ ", "faint")],
+            fill="" if line.kind == "same" else line.kind,
+        )
+        partner = self._partner.get(index)
+        made.other = None if partner is None else self._lines[partner]
+        return made
+
+    @cached_property
+    def _digits(self) -> int:
+        ends = (hunk.lines[-1] for hunk in self._block.file.hunks[-1:] if hunk.lines)
+        last = max((max(line.old or 0, line.new or 0) for line in ends), default=0)
+        return max(3, len(str(last)))
+
+    @cached_property
+    def _old(self) -> tuple[Code, list[int]]:
+        return self._code(without="added")
+
+    @cached_property
+    def _new(self) -> tuple[Code, list[int]]:
+        return self._code(without="removed")
+
+    def _code(self, without: str) -> tuple[Code, list[int]]:
+        texts = [line.text for line in self._lines if line.kind != without]
+        places = list(accumulate(int(line.kind != without) for line in self._lines))
+        return Code(texts, self._block.file.path), places
+
+
+class _MarkedLine(CodeLine):
+    __slots__ = ("other",)
+    other: DiffLine | None
+
+    def parts(self) -> Sequence[Part]:
+        parts = super().parts()
+        if self.other is None:
+            return parts
+        other = shown(self.other.text)
+        if self.fill == "added":
+            ranges = changed_words(other, self.text)[1]
+        else:
+            ranges = changed_words(self.text, other)[0]
+        return _emphasise(parts, ranges, f"{self.fill}-word")
+
+
+class _Pair(Line):
+    __slots__ = ("_left", "_right", "_shift")
+
+    def __init__(self, left: Line | None, right: Line | None, same: bool) -> None:
+        super().__init__()
+        self.text = "\n".join(side.text for side in (None if same else left, right) if side)
+        self._left, self._right = left or Line(), right or Line()
+        self._shift = len(self.text) - len(self._right.text)
+
+    def rows(self, width: int) -> list[Row]:
+        half = max(1, (width - 1) // 2)
+        columns = [(self._left, half, 0), (self._right, max(1, width - 1 - half), self._shift)]
+        return beside(columns, Piece("│", "rule"))
+
+
+Ranges = list[tuple[int, int]]
+
+
+def changed_words(old: str, new: str) -> tuple[Ranges, Ranges]:
+    """Where each line differs from the other; nowhere, if they have too little in common."""
+    if max(len(old), len(new)) > 10 * MOST_WORDS:
+        return [], []
+    before, after = _WORD.findall(old), _WORD.findall(new)
+    if max(len(before), len(after)) > MOST_WORDS:
+        return [], []
+    starts = [[0, *accumulate(map(len, words))] for words in (before, after)]
+    ranges: tuple[Ranges, Ranges] = ([], [])
+    kept = 0
+    for tag, a, b, c, d in SequenceMatcher(None, before, after, autojunk=False).get_opcodes():
+        if tag == "equal":
+            kept += len("".join(before[a:b]).strip())
+        else:
+            ranges[0].append((starts[0][a], starts[0][b]))
+            ranges[1].append((starts[1][c], starts[1][d]))
+    return ranges if 2 * kept >= min(len(old.strip()), len(new.strip())) > 0 else ([], [])
+
+
+def _emphasise(parts: Sequence[Part], ranges: Ranges, role: str) -> list[Part]:
+    marked = {index for start, end in ranges for index in range(start, end)}
+    result = []
+    at = 0
+    for text, roles in parts:
+        for changed, run in groupby(range(at, at + len(text)), marked.__contains__):
+            indexes = list(run)
+            piece = text[indexes[0] - at : indexes[-1] + 1 - at]
+            result.append((piece, f"{roles} {role}" if changed else roles))
+        at += len(text)
+    return result

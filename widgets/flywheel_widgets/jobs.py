@@ -1,0 +1,112 @@
+"""Commands running in the background, with their output as it comes."""
+
+import shlex
+import time
+from collections.abc import Sequence
+from typing import ClassVar
+
+from textual.binding import Binding, BindingType
+from textual.timer import Timer
+
+from flywheel_core.model.text import count, one_line
+from flywheel_core.model.views import Job
+from flywheel_widgets.lines.block import Block
+from flywheel_widgets.lines.line import Line, split
+from flywheel_widgets.lines.output import Output, output_line
+from flywheel_widgets.lines.view import LineView
+from flywheel_widgets.messages import RunCommand
+
+LIVE_LINES = 4
+
+_LOOKS = {
+    "running": ("●", "primary"),
+    "finished": ("✓", "good"),
+    "failed": ("✗", "bad"),
+    "stopped": ("■", "muted"),
+    "timed_out": ("✗", "warning"),
+}
+
+
+def age(seconds: float) -> str:
+    minutes, rest = divmod(max(0, int(seconds)), 60)
+    return f"{minutes}m {rest:02}s" if minutes else f"{rest}s"
+
+
+class _Job(Block):
+    foldable = True
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.output = Output()
+
+    @property
+    def source(self) -> str:
+        return "\n".join([self.job.command, *self.output.tail()])
+
+    def build(self) -> list[Line]:
+        job = self.job
+        sign, roles = _LOOKS[job.state]
+        state = job.state.replace("_", " ")
+        if job.state == "failed" and job.exit_code is not None:
+            state = f"exit {job.exit_code}"
+        lasted = age((job.ended or time.time()) - job.started)
+        title = Line(
+            (one_line(job.command, 400), ""),
+            prefix=[(f"{sign} ", roles), (f"{job.id} ", "bold")],
+            suffix=[(f"  {state}", roles), (f" {lasted} {self.arrow}", "muted")],
+            clip=True,
+        )
+        if not self.opened:
+            live = self.output.tail(LIVE_LINES) if job.state in ("running", "failed") else []
+            return [title, *(output_line(text, clip=True) for text in live)]
+        kept = self.output.tail()
+        lines = [title, *(output_line(text, "") for text in split(job.command))]
+        if dropped := len(self.output) - len(kept):
+            lines.append(output_line(f"({count(dropped, 'earlier line')} left out)", "faint"))
+        return lines + [output_line(text) for text in kept or ["(no output)"]]
+
+
+class JobsPane(LineView):
+    FOLLOWS = True
+    EMPTY = "No background jobs. Servers and watchers that the agent starts appear here."
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter,space", "activate", "Open or fold", id="jobs.open"),
+        Binding("x", "stop", "Stop the job", id="jobs.stop"),
+    ]
+
+    def __init__(self, *, id: str | None = None, classes: str | None = None) -> None:
+        super().__init__(id=id, classes=classes)
+        self._jobs: dict[str, _Job] = {}
+        self._clock: Timer | None = None
+
+    def show(self, jobs: Sequence[Job]) -> None:
+        self._jobs = {job.id: self._jobs.get(job.id) or _Job(job) for job in jobs}
+        for job in jobs:
+            self._jobs[job.id].job = job
+            self._jobs[job.id].forget()
+        self.replace(list(self._jobs.values()))
+        self._keep_time()
+
+    def append_output(self, id: str, text: str) -> None:
+        """Output of anything but a listed job is ignored."""
+        if block := self._jobs.get(id):
+            block.output.add(text)
+            block.forget()
+            self.changed()
+
+    def on_show(self) -> None:
+        self.call_after_refresh(self._keep_time)
+
+    def _keep_time(self) -> None:
+        running = [block for block in self._jobs.values() if block.job.state == "running"]
+        for block in running:
+            block.forget()
+        self.changed()
+        if self._clock:
+            self._clock.stop()
+        ticking = running and self.on_screen
+        self._clock = self.set_timer(1, self._keep_time) if ticking else None
+
+    def action_stop(self) -> None:
+        if isinstance(block := self.current, _Job) and block.job.state == "running":
+            self.post_message(RunCommand(shlex.join(["/jobs", "stop", block.job.id])))

@@ -43,6 +43,7 @@ class Canvas(ScrollView, inherit_bindings=False):
         self.selected: tuple[Point, Point] | None = None
         self.in_view: list[Placed] = []
         self.head_rows: list[Row] = []
+        self._foot_rows: list[Row] = []
         self._frame: list[Row] = []
         self._strips: dict[tuple[Piece, ...], Strip] = {}
         self._look: object = None
@@ -136,14 +137,28 @@ class Canvas(ScrollView, inherit_bindings=False):
             strip = self._strips[row] = Strip(segments).simplify()
         return strip
 
-    def _compose_frame(self) -> None:
-        width, height = max(1, self._area.width - MARGINS), self._area.height
+    def can_scroll(self, step: int) -> bool:
+        """Whether there is more below (1) or above (-1)."""
+        self._lay_out()
+        return not (self.viewport.at_end if step > 0 else self.viewport.at_start)
+
+    def _lay_out(self) -> None:
+        width, height = max(1, self.size.width - MARGINS), self.size.height
         self.document.resize(width)
         self.head_rows = [row for line in self.head() for row in line.rows(width)][: height // 2]
-        foot = [row for line in self.foot() for row in line.rows(width)][: height // 2]
-        viewport = self.viewport
-        viewport.height = room = height - len(self.head_rows) - len(foot)
-        self.in_view = viewport.visible()
+        # The foot may depend on whether the end is in view, which depends on the foot.
+        for _ in range(2):
+            self.viewport.height = max(0, height - len(self.head_rows) - len(self._foot_rows))
+            self.in_view = self.viewport.visible()
+            foot = [row for line in self.foot() for row in line.rows(width)][: height // 2]
+            settled, self._foot_rows = len(foot) == len(self._foot_rows), foot
+            if settled:
+                break
+
+    def _compose_frame(self) -> None:
+        self._lay_out()
+        viewport, foot = self.viewport, self._foot_rows
+        width, room = max(1, self._area.width - MARGINS), viewport.height
         if self.has_focus:
             viewport.keep_cursor_in(self.in_view)
         blank = Piece(" ", "")

@@ -207,7 +207,7 @@ class LineView(Canvas):
 
     def _wheel(self, event: events.MouseEvent, amount: int) -> None:
         event.prevent_default()
-        if not (self.viewport.at_end if amount > 0 else self.viewport.at_start):
+        if self.can_scroll(amount):
             event.stop()
             self.scroll_rows(amount)
 

@@ -88,8 +88,6 @@ class Page:
     """Masked, without line ends."""
     more: bool
     """Lines follow."""
-    clipped: bool
-    """Some line was too long to be given whole."""
 
 
 class Pager:
@@ -106,7 +104,7 @@ class Pager:
     def page(self, first: int, most: int, room: int) -> Page:
         """Up to `most` lines from number `first`, in about `room` characters."""
         if not self._seek_line(first):
-            return Page([], more=False, clipped=False)
+            return Page([], more=False)
         self._file.seek(max(self._start, self._at - _MARGIN))
         before = self._file.read(self._at - self._file.tell())
         raw, cut = self._read_lines(most, room)
@@ -115,17 +113,16 @@ class Pager:
         skip = before.count(b"\n")
         masked = storable(self._masker.mask(text)).split("\n")[skip : skip + len(raw)]
         lines: list[str] = []
-        clipped = False
         for index, line in enumerate(masked):
             line = line.removesuffix("\r")
             keep = min(self._width, max(0, len(line) - _MARGIN) if index in cut else len(line))
             if keep < len(line):
-                line, clipped = line[:keep] + " [... line clipped]", True
+                line = line[:keep] + " [... line clipped]"
             room -= len(line) + 1
             if room < 0 and lines:
                 break
             lines.append(line)
-        return Page(lines, more=bool(after) or len(lines) < len(raw), clipped=clipped)
+        return Page(lines, more=bool(after) or len(lines) < len(raw))
 
     def _seek_line(self, number: int) -> bool:
         self._file.seek(self._at)

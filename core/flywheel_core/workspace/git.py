@@ -1,0 +1,135 @@
+"""Asking git about the user's repository without letting the repository run anything."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from flywheel_core.model.errors import FlywheelError
+from flywheel_core.model.text import one_line
+
+_SECONDS = 120
+_PATHS_AT_ONCE = 200
+_SETTINGS = {
+    "core.fsmonitor": "false",
+    "core.hooksPath": os.devnull,
+    "gc.auto": "0",
+    "maintenance.auto": "false",
+    "submodule.recurse": "false",
+}
+_ENVIRONMENT = {
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_LITERAL_PATHSPECS": "1",
+    "GIT_TERMINAL_PROMPT": "0",
+    # A partial clone fetches what it lacks, through a program that its configuration names.
+    "GIT_NO_LAZY_FETCH": "1",
+    "GIT_ALLOW_PROTOCOL": "none",
+}
+_INHERITED = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH")
+
+
+class GitError(FlywheelError):
+    """Git is missing or refused."""
+
+
+class Committed(NamedTuple):
+    id: str
+    mode: int
+    size: int
+
+
+class Git:
+    """Make one for each job: it reads the configuration once."""
+
+    def __init__(self, folder: Path, env: Mapping[str, str]) -> None:
+        self._folder = folder
+        self._env = {k: v for k, v in env.items() if k in _INHERITED or not k.startswith("GIT_")}
+
+    def run(self, *arguments: str, feed: bytes = b"") -> bytes:
+        """Never pass diff, log or show: they have more ways to run programs than are shut here."""
+        settings = dict(_SETTINGS)
+        for key in self.config:
+            if key.startswith("filter."):
+                driver = key.rpartition(".")[0]
+                settings |= {f"{driver}.{part}": "" for part in ("clean", "smudge", "process")}
+                settings[f"{driver}.required"] = "false"
+        return self._run(arguments, feed, settings)
+
+    def names(self, *arguments: str) -> list[str]:
+        """The output of a command that was given -z."""
+        return os.fsdecode(self.run(*arguments)).split("\0")[:-1]
+
+    @cached_property
+    def config(self) -> dict[str, str]:
+        listed = os.fsdecode(self._run(("config", "--list", "-z"), b"", {}))
+        return dict(item.partition("\n")[::2] for item in listed.split("\0"))
+
+    def head(self) -> str | None:
+        """None before the first commit."""
+        return self.run("rev-parse", "--revs-only", "HEAD").decode().strip() or None
+
+    def uncommitted(self) -> list[str]:
+        """Files that may differ from HEAD, untracked ones too."""
+        options = ("--porcelain", "-z", "-uall", "--no-renames", "--ignore-submodules=all")
+        names = (line[3:] for line in self.names("status", *options))
+        return [name for name in dict.fromkeys(names) if not name.endswith("/")]
+
+    def files_at(self, commit: str, names: Sequence[str]) -> dict[str, Committed]:
+        found = {}
+        for start in range(0, len(names), _PATHS_AT_ONCE):
+            batch = names[start : start + _PATHS_AT_ONCE]
+            for line in self.names("ls-tree", "-l", "-z", commit, "--", *batch):
+                about, _, name = line.partition("\t")
+                mode, kind, object_id, size = about.split()
+                if kind == "blob" and size.isdigit():
+                    found[name] = Committed(object_id, int(mode, 8), int(size))
+        return found
+
+    def contents(self, files: Iterable[Committed]) -> dict[str, bytes]:
+        """By id."""
+        sizes = {file.id: file.size for file in files}
+        feed = "".join(f"{object_id}\n" for object_id in sizes).encode()
+        output = self.run("cat-file", "--batch", feed=feed) if sizes else b""
+        found, position = {}, 0
+        for object_id, size in sizes.items():
+            position = output.index(b"\n", position) + 1
+            found[object_id] = output[position : position + size]
+            position += size + 1
+        return found
+
+    def staged(self, git_folder: Path, index: Path) -> str | None:
+        """A hash of what an index stages, without the file times that a refresh rewrites."""
+        arguments = (f"--git-dir={git_folder}", "--work-tree=.", "ls-files", "--stage", "-v", "-z")
+        try:
+            listed = self._run(arguments, b"", _SETTINGS, GIT_INDEX_FILE=str(index))
+        except GitError:
+            return None
+        return hashlib.sha256(listed).hexdigest()
+
+    def _run(
+        self, arguments: Sequence[str], feed: bytes, settings: Mapping[str, str], **extra: str
+    ) -> bytes:
+        search = filter(os.path.isabs, self._env.get("PATH", "").split(os.pathsep))
+        if not (git := shutil.which("git", path=os.pathsep.join(search))):
+            raise GitError("This needs git, which is not on PATH.")
+        env = {**self._env, **_ENVIRONMENT, **extra, "GIT_CONFIG_COUNT": str(len(settings))}
+        for number, (key, value) in enumerate(settings.items()):
+            env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        try:
+            done = subprocess.run(
+                [git, *arguments],
+                cwd=self._folder,
+                env=env,
+                input=feed,
+                capture_output=True,
+                timeout=_SECONDS,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise GitError(f"Could not run git: {error}") from None
+        if done.returncode:
+            raise GitError(f"git said: {one_line(done.stderr.decode(errors='replace'), 300)}")
+        return done.stdout

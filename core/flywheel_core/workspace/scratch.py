@@ -1,0 +1,118 @@
+"""One running Flywheel's working folder in the home. A lock tells the living from the crashed."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from flywheel_core.config.home import private_dir
+from flywheel_core.workspace.disk import remove_tree
+from flywheel_core.workspace.project import Project, read_pointer
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
+_AWAY = "away"
+"""Names the scratch folder outside the home, if one was needed."""
+_AWAY_PREFIX = "flywheel-work-"
+
+
+class Scratch:
+    def __init__(self, project: Project, home: Path, env: Mapping[str, str]) -> None:
+        self._project, self._home, self._env = project, home, env
+        self.path = home / "work" / os.urandom(8).hex()
+        self._guard = threading.Lock()
+        self._lock: BaseFileLock | None = None
+        self._made: list[Path] = []
+
+    def folder(self) -> Path:
+        """The folder, made on first use."""
+        with self._guard:
+            if self._lock is None:
+                self._made = [path for path in self.path.parents if not path.exists()]
+                private_dir(self.path.parent)
+                lock = _lock_for(self.path)
+                lock.acquire()
+                private_dir(self.path)
+                self._lock = lock
+        return self.path
+
+    def apart(self) -> Path:
+        """A folder outside the project, as an overlay's upper folder must be."""
+        folder = self.folder()
+        if not self._in_project(self._home):
+            return folder
+        choices = map(Path, (self._env.get("TMPDIR") or "/tmp", "/var/tmp", "/dev/shm"))
+        base = next(
+            (path for path in choices if path.is_dir() and not self._in_project(path)), None
+        )
+        if base is None:
+            raise OSError(0, "There is no temporary folder outside the project; set TMPDIR")
+        away = base / f"{_AWAY_PREFIX}{folder.name}"
+        with self._guard:
+            if not (folder / _AWAY).exists():
+                (folder / _AWAY).write_bytes(os.fsencode(away))
+                away.mkdir(0o700)
+        return away
+
+    def abandoned(self) -> Iterator[Path]:
+        """Each folder whose Flywheel has died, locked for as long as the caller has it."""
+        try:
+            names = {name.removesuffix(".lock") for name in os.listdir(self.path.parent)}
+        except OSError:
+            return
+        for name in names - {self.path.name}:
+            lock = _lock_for(folder := self.path.parent / name)
+            # A lock without a folder may belong to a Flywheel that is just starting.
+            if not folder.is_dir():
+                continue
+            try:
+                lock.acquire(blocking=False)
+            except OSError:
+                continue
+            try:
+                yield folder
+            finally:
+                _release(lock, folder)
+
+    def close(self) -> None:
+        with self._guard:
+            if self._lock is None:
+                return
+            clear(self.path)
+            _release(self._lock, self.path)
+            self._lock = None
+
+    def leave_no_trace(self) -> None:
+        """Remove the home too, if it was made only for this."""
+        for path in self._made:
+            with suppress(OSError):
+                path.rmdir()
+
+    def _in_project(self, path: Path) -> bool:
+        return any(path.resolve().is_relative_to(folder) for folder in self._project.folders)
+
+
+def clear(folder: Path) -> None:
+    """Remove a scratch folder, unless it holds the journal of something unfinished."""
+    if (away := Path(read_pointer(folder / _AWAY))).name.startswith(_AWAY_PREFIX):
+        remove_tree(away)
+    if not any(folder.glob("*.journal")):
+        remove_tree(folder)
+
+
+def _lock_for(folder: Path) -> BaseFileLock:
+    from filelock import FileLock
+
+    return FileLock(f"{folder}.lock", mode=0o600, thread_local=False)
+
+
+def _release(lock: BaseFileLock, folder: Path) -> None:
+    lock.release()
+    if not folder.exists():
+        with suppress(OSError):
+            os.unlink(lock.lock_file)

@@ -1,0 +1,84 @@
+"""What the parts of a workspace share, and running their blocking work."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+from flywheel_core.workspace.blobs import Blobs
+from flywheel_core.workspace.disk import TEMPORARY, Cursor
+from flywheel_core.workspace.project import Project, common_git_folder, git_folder, read_pointer
+from flywheel_core.workspace.scratch import Scratch
+from flywheel_core.workspace.steps import Step
+from flywheel_core.workspace.transaction import apply_steps
+
+T = TypeVar("T")
+
+
+class Site:
+    def __init__(self, project: Project, home: Path, env: Mapping[str, str], keep: bool) -> None:
+        self.project, self.env = project, env
+        self.home = home.resolve()
+        self._home_name = project.name(self.home)
+        self.scratch = Scratch(project, self.home, env)
+        self.blobs = Blobs((self.home if keep else self.scratch.path) / "blobs")
+
+    @cached_property
+    def git_folders(self) -> tuple[Path, ...]:
+        """Git data outside the project. Found once, so that no command can redirect it."""
+        root = self.project.root
+        if (own := git_folder(root)) is None:
+            return ()
+        common = common_git_folder(own)
+        # A `.git` file can name any folder, so the repository must name this checkout in return.
+        if own != common:
+            mutual = own.parent.parent == common and (
+                (own / read_pointer(own / "gitdir")).resolve() == root / ".git"
+            )
+        else:
+            mutual = any(own.is_relative_to(above / ".git" / "modules") for above in root.parents)
+        inside = any(common.is_relative_to(folder) for folder in self.project.folders)
+        return (common,) if mutual and not inside else ()
+
+    @cached_property
+    def folders(self) -> tuple[Path, ...]:
+        """Every folder that a change may write in."""
+        return (*self.project.folders, *self.git_folders)
+
+    @cached_property
+    def git_names(self) -> tuple[str, ...]:
+        return tuple(map(self.project.name, self.git_folders))
+
+    def prefix(self, folder: Path) -> str:
+        """The name of a folder as the parent of other paths."""
+        return "" if folder == self.project.root else self.project.name(folder)
+
+    def holds(self, path: str) -> bool:
+        place = self.project.locate(path)
+        return any(folder in place.parents for folder in self.folders)
+
+    def is_own(self, path: str) -> bool:
+        """Flywheel's home, if that is in the project, or a folder of a change in progress."""
+        return path == self._home_name or TEMPORARY in path
+
+    def cursor(self) -> Cursor:
+        return Cursor(self.project.root, self.folders)
+
+    def apply(self, steps: Sequence[Step]) -> None:
+        if steps:
+            apply_steps(steps, self.project.root, self.folders, self.scratch.folder())
+
+
+async def to_the_end(work: Callable[[], T]) -> T:
+    """Run `work` in a thread. A cancel takes effect only once it has finished."""
+    future = asyncio.get_running_loop().run_in_executor(None, work)
+    cancelled: asyncio.CancelledError | None = None
+    while not future.done():
+        try:
+            await asyncio.wait([future])
+        except asyncio.CancelledError as error:
+            cancelled = error
+    if cancelled:
+        raise cancelled from future.exception()
+    return future.result()

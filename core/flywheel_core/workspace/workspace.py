@@ -1,0 +1,102 @@
+"""The project's files: every way to change them, see what changed and take it back."""
+
+import asyncio
+import stat
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from flywheel_core.model.actions import Target
+from flywheel_core.model.changes import ChangeSet
+from flywheel_core.model.errors import ToolError
+from flywheel_core.model.text import one_line
+from flywheel_core.workspace.builds import find_build_folders
+from flywheel_core.workspace.disk import file_state, parent_of
+from flywheel_core.workspace.project import Project
+from flywheel_core.workspace.proposal import Proposal
+from flywheel_core.workspace.recovery import recover
+from flywheel_core.workspace.restore import default_mode, reverse, with_folders
+from flywheel_core.workspace.site import Site, to_the_end
+from flywheel_core.workspace.snapshot import Copies, Snapshot
+from flywheel_core.workspace.stage import Stage
+from flywheel_core.workspace.steps import Step, Version
+
+T = TypeVar("T")
+
+
+class Workspace:
+    def __init__(
+        self, project: Project, home: Path, env: Mapping[str, str], keep: bool = True
+    ) -> None:
+        """With `keep` off, nothing is left in the home after `close`."""
+        self.project, self.keep = project, keep
+        self._site = Site(project, home, env, keep)
+        self._copies = Copies(self._site)
+
+    def propose_write(self, target: Target, content: bytes, before: bytes | None) -> Proposal:
+        """`before` is what was read from the file, or None if there was none."""
+        if not self._site.holds(target.path):
+            # It is for the gate to refuse, and to record. Applying it would fail too.
+            new = Version(file_state(content, default_mode(0o666)), content)
+            return Proposal(self._site, [Step(target.path, None, new)], named=target)
+        try:
+            with self._site.cursor() as cursor:
+                status = cursor.status(target.path)
+                mode = stat.S_IMODE(status.st_mode) if status else default_mode(0o666)
+                old = None if before is None else Version(file_state(before, mode), before)
+                step = Step(target.path, old, Version(file_state(content, mode), content))
+                steps = with_folders([step], cursor)
+                if not cursor.is_folder(above := parent_of(steps[0].path)):
+                    raise NotADirectoryError(0, f"{above} is not a folder")
+        except OSError as error:
+            raise ToolError(
+                f"Cannot write {one_line(target.path, 300)}: {error.strerror}."
+            ) from None
+        return Proposal(self._site, steps if content != before else (), named=target)
+
+    async def stage(self) -> Stage:
+        """Folders for a command's copy-on-write view."""
+        return await _attempt("stage the command", lambda: Stage(self._site))
+
+    async def snapshot(self) -> Snapshot:
+        """A copy of the project, taken before a command writes it directly."""
+        return await _attempt("take a snapshot", lambda: Snapshot(self._site, self._copies))
+
+    async def build_folders(self) -> tuple[Path, ...]:
+        """Git-ignored build folders that a command without a view may write."""
+        return await asyncio.to_thread(find_build_folders, self._site)
+
+    def git_folders(self) -> tuple[Path, ...]:
+        """Git data outside the root, as a linked worktree has. Stages and snapshots cover it."""
+        return self._site.git_folders
+
+    async def reverse(self, sets: Sequence[ChangeSet], overwrite: bool = False) -> Proposal:
+        """Take back `sets`, given oldest first, as one change."""
+        return await _attempt("take the change back", lambda: reverse(self._site, sets, overwrite))
+
+    async def read_blob(self, sha256: str) -> bytes | None:
+        return await _attempt("read a saved copy", lambda: self._site.blobs.read(sha256))
+
+    async def prune_blobs(self, keep: set[str]) -> None:
+        """Remove saved copies that are not in `keep` and were not used in the last hour."""
+        await _attempt("remove old copies", lambda: self._site.blobs.prune(keep))
+
+    async def recover(self) -> tuple[str, ...]:
+        """Take back what a crash left half done. Returns notices for the user."""
+        return await _attempt("clear up after a crash", lambda: recover(self._site))
+
+    async def close(self) -> None:
+        await to_the_end(self._close)
+
+    def _close(self) -> None:
+        self._site.scratch.close()
+        if not self.keep:
+            self._site.scratch.leave_no_trace()
+
+
+async def _attempt(goal: str, work: Callable[[], T]) -> T:
+    try:
+        return await to_the_end(work)
+    except OSError as error:
+        where = f" ({one_line(str(error.filename), 200)})" if error.filename else ""
+        raise ToolError(f"Could not {goal}: {error.strerror}{where}.") from None

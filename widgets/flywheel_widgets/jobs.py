@@ -12,7 +12,7 @@ from flywheel_core.model.text import count, one_line
 from flywheel_core.model.views import Job
 from flywheel_widgets.lines.block import Block
 from flywheel_widgets.lines.line import Line, split
-from flywheel_widgets.lines.output import Output, output_line
+from flywheel_widgets.lines.output import Output, output_line, with_output
 from flywheel_widgets.lines.view import LineView
 from flywheel_widgets.messages import RunCommand
 
@@ -43,7 +43,7 @@ class _Job(Block):
     def source(self) -> str:
         return "\n".join([self.job.command, *self.output.tail()])
 
-    def build(self) -> list[Line]:
+    def build(self) -> Sequence[Line]:
         job = self.job
         sign, roles = _LOOKS[job.state]
         state = job.state.replace("_", " ")
@@ -63,7 +63,7 @@ class _Job(Block):
         lines = [title, *(output_line(text, "") for text in split(job.command))]
         if dropped := len(self.output) - len(kept):
             lines.append(output_line(f"({count(dropped, 'earlier line')} left out)", "faint"))
-        return lines + [output_line(text) for text in kept or ["(no output)"]]
+        return with_output(lines, kept or ["(no output)"])
 
 
 class JobsPane(LineView):

@@ -8,7 +8,7 @@ from flywheel_core.model.text import count, one_line
 from flywheel_widgets.conversation.markdown import Stream, markdown
 from flywheel_widgets.lines.block import Block
 from flywheel_widgets.lines.line import Line, Part, plain, split
-from flywheel_widgets.lines.output import BAR, Output, output_line, output_lines
+from flywheel_widgets.lines.output import BAR, Output, output_line, output_lines, with_output
 
 LIVE_LINES = 6
 MESSAGE_LINES = 20
@@ -160,17 +160,17 @@ class Call(Block):
         if decided.verdict.allowed:
             return
         if decided.action.command is not None and decided.action.effect == "write":
-            self.note(f"Its changes were dropped: {decided.verdict.reason}", "warning")
+            self._note(f"Its changes were dropped: {decided.verdict.reason}", "warning")
         else:
-            self._refusal = decided.verdict.reason
+            self._refusal = " ".join(decided.verdict.reason.split())
             self.forget()
 
     def change(self, changed: e.Changed) -> None:
         if changed.cause == "command":
-            self.note(f"Changed {describe_changes(changed.changes)}", "accent")
+            self._note(f"Changed {describe_changes(changed.changes)}", "accent")
 
-    def note(self, text: str, roles: str) -> None:
-        self._notes.append((text, roles))
+    def _note(self, text: str, roles: str) -> None:
+        self._notes.append((" ".join(text.split()), roles))
         self.forget()
 
     def add(self, text: str) -> None:
@@ -199,7 +199,7 @@ class Call(Block):
             return "✗", "bad", one_line(brief or result.text or "failed", 200)
         return "✓", "good", one_line(brief)
 
-    def build(self) -> list[Line]:
+    def build(self) -> Sequence[Line]:
         sign, roles, brief = self._state()
         name, summary = self._called.name, self._called.summary
         title = Line(
@@ -212,15 +212,15 @@ class Call(Block):
             ],
             clip=True,
         )
-        lines = [title]
-        if self.opened and (self._subject != summary or len(summary) > 40):
+        notes = [(self._refusal, "warning")] if self._refusal else []
+        lines = [title, *(Line(note, prefix=[("  └ ", "rule")]) for note in notes + self._notes)]
+        if not self.opened:
+            return lines + [output_line(text, clip=True) for text in self._live()]
+        if self._subject != summary or len(summary) > 40:
             lines += [output_line(text, "") for text in split(self._subject)]
         if self._result is None:
-            lines += [output_line(text, clip=not self.opened) for text in self._live()]
-        elif self.opened:
-            lines += map(output_line, output_lines(self._result.text.rstrip() or "(nothing)"))
-        notes = [(self._refusal, "warning")] if self._refusal else []
-        return lines + [Line(note, prefix=[("  └ ", "rule")]) for note in notes + self._notes]
+            return with_output(lines, self._live())
+        return with_output(lines, output_lines(self._result.text.rstrip() or "(nothing)"))
 
 
 class OwnCommand(Block):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import TYPE_CHECKING
@@ -18,6 +19,8 @@ LONGEST_TAIL = 1500
 """While a reply arrives, at most about this many characters are parsed for a frame."""
 
 _INLINE_ROLES = {"strong": "bold", "em": "italic", "s": "strike", "link": "link"}
+_MARKERS = re.compile(r"(?:\s*(?:>|[-*+]\s|\d+[.)]\s))*\s*")
+_LINE_END = re.compile(r"\r\n|\r(?=.)")
 _QUOTE: Part = ("▍ ", "faint")
 
 
@@ -31,31 +34,26 @@ class Stream:
     def __init__(self) -> None:
         self._settled: list[Line] = []
         self._tail = ""
-        self._joined = True
-        """No blank line belongs between what is settled and the tail."""
         self._opening = ""
-        """The start of the code block or table that the tail continues."""
+        """A stand-in for the start of a block that was too long to wait for, and was cut."""
+        self._opening_lines = 0
 
     def add(self, text: str) -> None:
         self._tail += text
 
     def lines(self) -> list[Line]:
-        self._tail = self._tail.replace("\r\n", "\n")
+        self._tail = _LINE_END.sub("\n", self._tail)
         tokens = self._parse(self._tail)
-        whole = self._tail.count("\n") + self._opening.count("\n")
+        source = self._opening + self._tail
         # A block that starts on the unfinished line may yet turn out to belong to the one before.
-        starts = [
-            token.map[0]
-            for token in tokens
-            if token.level == 0 and token.map and token.map[0] < whole
-        ]
-        if len(starts) > 1:
-            rest = (self._opening + self._tail).split("\n", starts[-1])[-1]
-            self._settle(len(self._tail) - len(rest), within_block=False)
+        whole = range(self._opening.count("\n"), source.count("\n"))
+        starts = [token.map[0] for token in tokens if token.level == 0 and token.map][1:]
+        if starts := [start for start in starts if start in whole]:
+            self._settle(len(self._tail) - len(source.split("\n", starts[-1])[-1]))
+            self._opening, self._opening_lines = "", 0
             tokens = self._parse(self._tail)
         if len(self._tail) > LONGEST_TAIL:
-            cut = self._tail.rfind("\n") + 1 or self._tail.rfind(" ") + 1 or len(self._tail)
-            self._settle(cut, within_block=True)
+            self._cut_block()
             tokens = self._parse(self._tail)
         return self._settled + self._render(tokens)
 
@@ -63,28 +61,47 @@ class Stream:
         return _parser().parse(self._opening + text)
 
     def _render(self, tokens: list[Token]) -> list[Line]:
-        # An opening gives one line, a label or a header, and it has been drawn already.
-        lines = _Renderer().render(tokens)[bool(self._opening) :]
-        return lines if self._joined or not lines else [Line(), *lines]
+        lines = _Renderer().render(tokens)[self._opening_lines :]
+        return [Line(), *lines] if lines and self._settled and not self._opening else lines
 
-    def _settle(self, cut: int, within_block: bool) -> None:
-        source = split(self._opening + self._tail[:cut])
+    def _settle(self, cut: int) -> list[Token]:
         tokens = self._parse(self._tail[:cut])
         self._settled += self._render(tokens)
-        self._tail, self._opening = self._tail[cut:], ""
-        self._joined = not self._settled or (within_block and source[-2:] != ["", ""])
-        last = next((token for token in reversed(tokens) if token.level == 0 and token.map), None)
-        if within_block and last and last.map and not (last.type != "fence" and not self._joined):
-            start, end = last.map
-            if last.type == "table_open":
-                self._opening = "\n".join(source[start : start + 2]) + "\n"
-            elif (
-                last.type == "fence"
-                and len(split(last.content.removesuffix("\n"))) >= end - start - 1
-            ):
-                self._opening, self._joined = source[start] + "\n", True
-            elif last.type == "fence":
-                self._joined = False
+        self._tail = self._tail[cut:]
+        return tokens
+
+    def _cut_block(self) -> None:
+        tail = self._tail
+        # Blank lines stay with the tail, where they decide what the next line belongs to.
+        whole = tail[: tail.rfind("\n") + 1].rstrip()
+        cut = tail.index("\n", len(whole)) + 1 if whole else tail.rfind(" ") + 1 or len(tail)
+        source = split(self._opening + tail[:cut].removesuffix("\n"))
+        self._opening = _stand_in(source, self._settle(cut))
+        self._opening_lines = len(markdown(self._opening))
+
+
+def _stand_in(source: list[str], tokens: list[Token]) -> str:
+    """The fewest lines that leave a parser where the end of `source` does."""
+    kept: dict[int, str] = {}
+    for token in tokens:
+        if token.map is None or token.map[1] < len(source):
+            continue
+        start = token.map[0]
+        if token.type in ("list_item_open", "paragraph_open"):
+            markers = _MARKERS.match(source[start])
+            kept[start] = f"{markers[0] if markers else ''}x"
+        elif token.type == "table_open":
+            kept.update(enumerate(source[start : start + 2], start))
+        elif token.type in ("fence", "code_block", "heading_open", "hr"):
+            kept[start] = source[start]
+            closed = (
+                token.type == "fence"
+                and source[-1].strip(" >").startswith(token.markup)
+                and start < len(source) - 1
+            )
+            if closed:
+                kept[len(source) - 1] = source[-1]
+    return "".join(f"{kept[number]}\n" for number in sorted(kept))
 
 
 class _Renderer:
@@ -139,7 +156,10 @@ class _Renderer:
         if copy_marker:
             lead = "".join(text for text, _ in first).replace("•", "-").replace("▍", ">")
             line.lead = lead + line.lead
-        line.prefix, line.rest = [*first, *line.prefix], [*self._indent, *line.prefix]
+        line.prefix, line.rest = (
+            [*first, *line.prefix],
+            [*self._indent, *(line.rest or line.prefix)],
+        )
         self._lines.append(line)
         self._markers.clear()
         self._spaced = False
@@ -150,14 +170,14 @@ class _Renderer:
 
     def _code(self, token: Token) -> None:
         language = "".join(token.info.split()[:1])
-        margin = [(" ", "")]
+        margin, wrapped = [(" ", "")], [(" ↪ ", "faint")]
         self._add(
             Line(suffix=[(f" {language or 'text'}", "faint")], clip=True, fill="panel"), False
         )
         texts = split(token.content.removesuffix("\n")) if token.content else []
         code = Code(texts, language)
         for index, text in enumerate(texts):
-            self._add(CodeLine(text, code, index, prefix=margin, fill="panel"), False)
+            self._add(CodeLine(text, code, index, prefix=margin, rest=wrapped, fill="panel"), False)
 
     def _table(self, tokens: Iterator[Token]) -> None:
         rows: list[list[Cell]] = []
@@ -204,6 +224,6 @@ def _inline(inline: Token, base: str) -> list[list[Part]]:
 def _parser() -> MarkdownIt:
     from markdown_it import MarkdownIt
 
-    # A link definition would vanish from the screen, and nothing that a model writes may.
+    # HTML and link definitions would vanish from the screen, so both are left as text.
     parser = MarkdownIt("commonmark", {"html": False, "maxNesting": 100})
     return parser.enable(["table", "strikethrough"]).disable("reference")

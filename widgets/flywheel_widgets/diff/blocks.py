@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from difflib import SequenceMatcher
 from functools import cached_property
 from itertools import accumulate, groupby, zip_longest
-from typing import overload
 
 from flywheel_core.model.changes import DiffLine, FileDiff, Hunk
-from flywheel_widgets.lines.block import Block
+from flywheel_widgets.lines.block import Block, Lazy
 from flywheel_widgets.lines.line import Line, Part, Piece, Row, Rule, beside, shown
 from flywheel_widgets.lines.syntax import Code, CodeLine
 
@@ -120,18 +119,18 @@ class HunkBlock(FileBlock):
         return next((line.new for line in nearest if line.new is not None), None)
 
 
-class HunkLines(Sequence[Line]):
+class HunkLines(Lazy):
     """A heading, then the hunk's lines, each made when it is first drawn."""
 
     def __init__(self, block: HunkBlock) -> None:
         self._block = block
         self._lines = block.hunk.lines
-        self._made: dict[int, Line] = {}
         self._partner: dict[int, int] = {}
         """For a changed line, the line that it replaces or that replaces it."""
         self._pairs: list[tuple[int | None, int | None]] = []
         if block.file.status == "modified":
             self._pair_up()
+        super().__init__([self._heading()], len(self._pairs or self._lines), self._line)
 
     def _pair_up(self) -> None:
         lines = self._lines
@@ -145,9 +144,6 @@ class HunkLines(Sequence[Line]):
                 self._partner.update(zip(old, new, strict=False))
                 self._partner.update(zip(new, old, strict=False))
 
-    def __len__(self) -> int:
-        return 1 + len(self._pairs or self._lines)
-
     def position(self, index: int) -> int:
         """Which of the hunk's lines is drawn here; for the heading, the first that changed."""
         if index <= 0:
@@ -157,20 +153,6 @@ class HunkLines(Sequence[Line]):
         old, new = self._pairs[index - 1]
         return new if new is not None else old or 0
 
-    @overload
-    def __getitem__(self, index: int) -> Line: ...
-    @overload
-    def __getitem__(self, index: slice) -> Sequence[Line]: ...
-    def __getitem__(self, index: int | slice) -> Line | Sequence[Line]:
-        if isinstance(index, slice):
-            return [self[each] for each in range(len(self))[index]]
-        index = range(len(self))[index]
-        if index not in self._made:
-            if len(self._made) > 1000:
-                self._made.clear()
-            self._made[index] = self._make(index - 1) if index else self._heading()
-        return self._made[index]
-
     def _heading(self) -> Line:
         file, hunk = self._block.file, self._block.hunk
         changed = self._lines[self.position(0)] if self._lines else None
@@ -178,7 +160,7 @@ class HunkLines(Sequence[Line]):
         outside = "edited outside " if hunk.outside and file.author != "outside" else ""
         return Rule(prefix=[("──", "rule"), (where, "faint"), (outside, "warning")])
 
-    def _make(self, index: int) -> Line:
+    def _line(self, index: int) -> Line:
         if not self._pairs:
             return self._side(index, old=self._lines[index].kind == "removed")
         old, new = self._pairs[index]

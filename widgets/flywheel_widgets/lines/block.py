@@ -3,9 +3,9 @@
 import re
 from bisect import bisect_right
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, overload
 
 from flywheel_widgets.lines.line import Line, Row
 
@@ -55,6 +55,35 @@ class Block:
     @property
     def arrow(self) -> str:
         return "" if not self.foldable else "▾" if self.opened else "▸"
+
+
+class Lazy(Sequence[Line]):
+    """Some lines, and after them `count` more that are each made when first drawn."""
+
+    def __init__(self, first: Sequence[Line], count: int, make: Callable[[int], Line]) -> None:
+        self._first = first
+        self._count = count
+        self._make = make
+        self._made: dict[int, Line] = {}
+
+    def __len__(self) -> int:
+        return len(self._first) + self._count
+
+    @overload
+    def __getitem__(self, index: int) -> Line: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Line]: ...
+    def __getitem__(self, index: int | slice) -> Line | Sequence[Line]:
+        if isinstance(index, slice):
+            return [self[each] for each in range(len(self))[index]]
+        index = range(len(self))[index] - len(self._first)
+        if index < 0:
+            return self._first[index]
+        if index not in self._made:
+            if len(self._made) > LINES_KEPT:
+                self._made.clear()
+            self._made[index] = self._make(index)
+        return self._made[index]
 
 
 class Place(NamedTuple):
@@ -191,7 +220,8 @@ class Document:
                 block.fold(True)
                 self.reweigh(index)
                 points = self._matches(pattern, index)
-            for point in points[::step]:
+            # What matches only the source, such as Markdown's own signs, is found at its start.
+            for point in points[::step] or [Point(index, 0, 0)]:
                 if turn or (point > after if step > 0 else point < after):
                     return point
         return None

@@ -116,7 +116,7 @@ class Canvas(ScrollView, inherit_bindings=False):
         look = (self.app.theme, style.foreground, style.background)
         if look != self._look or self.size != self._area or not self.on_screen:
             if look != self._look:
-                _, _, foreground, background = self.colors
+                _, _, background, foreground = self.colors
                 theme, colour = self.app.current_theme, not self.app.no_color
                 self._palette = Palette(theme, foreground, background, colour)
                 self._strips.clear()

@@ -11,6 +11,7 @@ Part = tuple[str, str]
 """Text and its roles, separated by spaces."""
 
 TAB = "    "
+_SEAMS = " ,;([{/"
 
 
 class Piece(NamedTuple):
@@ -206,8 +207,14 @@ def _breaks(text: str, room: int, words: bool) -> list[tuple[int, int]]:
     start = 0
     while (end := max(_fit(text, start, room), start + 1)) < len(text):
         space = text.rfind(" ", start + room // 3, end + 1) if words else -1
-        ranges.append((start, space if space > start else end))
-        start = space + 1 if space > start else end
+        if space > start:
+            ranges.append((start, space))
+            start = space + 1
+            continue
+        # Code keeps every space on show, and breaks between names where that wastes little.
+        seams = (at for at in range(end, start + room * 2 // 3, -1) if text[at - 1] in _SEAMS)
+        ranges.append((start, next(seams, end)))
+        start = ranges[-1][1]
     return [*ranges, (start, len(text))]
 
 

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 from itertools import islice
 
+from flywheel_widgets.lines.block import Lazy
 from flywheel_widgets.lines.line import Line, Part
 
 LINES_KEPT = 2000
@@ -20,6 +21,10 @@ def output_lines(text: str) -> list[str]:
 
 def output_line(text: str, roles: str = "muted", clip: bool = False) -> Line:
     return Line((text, roles), prefix=BAR, rest=BAR, words=False, clip=clip)
+
+
+def with_output(first: Sequence[Line], texts: Sequence[str], roles: str = "muted") -> Lazy:
+    return Lazy(first, len(texts), lambda index: output_line(texts[index], roles))
 
 
 class Output:

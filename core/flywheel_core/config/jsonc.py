@@ -18,7 +18,7 @@ MAX_DEPTH = 16
 
 # An unclosed string or comment matches too, so that one pass is enough for any text.
 _TOKEN = re.compile(
-    r"""(?P<comment>//[^\r\n\u2028\u2029]*|/\*.*?(?:\*/|\Z))
+    r"""(?P<comment>//[^\r\n\u2028\u2029]*|/\*.*?\*/)|/\*.*
     |"(?:[^"\\\r\n]|\\\r\n|\\.)*+"?|'(?:[^'\\\r\n]|\\\r\n|\\.)*+'?
     |[^\s\ufeff{}\[\]:,"'/]+|[^\s\ufeff]""",
     re.VERBOSE | re.DOTALL,

@@ -67,21 +67,25 @@ def file_layer(document: Document | None, env: Mapping[str, str]) -> Layer:
     return layer
 
 
-def environment_layer(env: Mapping[str, str], own_providers: Iterable[str]) -> Layer:
+def environment_layer(env: Mapping[str, str]) -> Layer:
     layer = Layer()
     for name in FIELDS:
         if (source := variable(name)) and (text := env.get(source, "").strip()):
             _set(layer, name, text, source, strict=False)
+    return layer
+
+
+def add_pin(layer: Layer, env: Mapping[str, str], own_providers: Iterable[str]) -> None:
+    """Let CLAUDE_CODE_USE_<PROVIDER>=1 name the provider. Other such variables are not ours."""
     pins = {
         source: name
         for name in (*BUILT_IN, *own_providers)
         if env.get(source := _PIN + re.sub(r"\W", "_", name).upper(), "").lower() in ("1", "true")
     }
-    if pins and "provider" not in layer.values:
-        if len(pins) > 1:
-            raise ConfigError(f"{' and '.join(pins)} each pin a provider. Unset all but one.")
+    if len(pins) > 1:
+        raise ConfigError(f"{' and '.join(pins)} each pin a provider. Unset all but one.")
+    if pins:
         layer.sources["provider"], layer.values["provider"] = pins.popitem()
-    return layer
 
 
 def flag_layer(flags: Mapping[str, object]) -> Layer:
@@ -114,10 +118,14 @@ class _Checker:
     strict: bool = True
 
     def check(self, value: Any, kind: Any, keys: tuple[str, ...]) -> Any:
+        if kind is Any:
+            return value
         bare = get_args(kind)[0] if get_origin(kind) is Annotated else kind
         if isinstance(value, dict):
             if get_origin(bare) is dict:
                 inner = get_args(bare)[1]
+                if not all(key.isprintable() for key in value):
+                    raise ConfigError(self._about(keys, "has a name with a control character."))
                 return {key: self.check(item, inner, (*keys, key)) for key, item in value.items()}
             if isinstance(bare, type) and issubclass(bare, msgspec.Struct):
                 return self._record(value, bare, keys)

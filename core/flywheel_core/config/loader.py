@@ -8,7 +8,7 @@ import msgspec
 
 from flywheel_core.config.home import updating, write_private
 from flywheel_core.config.jsonc import Document, parse_document, read_document
-from flywheel_core.config.layers import Layer, environment_layer, file_layer, flag_layer
+from flywheel_core.config.layers import Layer, add_pin, environment_layer, file_layer, flag_layer
 from flywheel_core.config.settings import CONNECTION, FIELDS, Settings, file_key
 from flywheel_core.config.stored import FORMAT
 from flywheel_core.config.trust import Withheld, is_trusted
@@ -35,7 +35,7 @@ def load_settings(
     env: Mapping[str, str],
     trust_project: bool = False,
 ) -> Loaded:
-    """Read every layer. Nothing is cached, so after a ConfigError the last `Loaded` is still good."""
+    """Read every layer. Nothing is kept, so after a ConfigError the last `Loaded` is still good."""
     files = (home / SETTINGS_FILE, root / PROFILE_FILE)
     own_file, profile = read_document(files[0]), read_document(files[1])
     own = file_layer(own_file, env)
@@ -44,7 +44,9 @@ def load_settings(
             f"{own_file.where('apiKey')}: this key is in the clear. "
             "Store it with `flywheel auth set` and remove it here."
         )
-    variables = environment_layer(env, own.values.get("providers", ()))
+    variables = environment_layer(env)
+    if not (flags.get("provider") or variables.values.get("provider")):
+        add_pin(variables, env, own.values.get("providers", ()))
     project, withheld = file_layer(profile, env), None
     if profile and not trust_project:
         withheld = _withhold(project, profile, _typed(_merge(own, variables)), home)
@@ -73,14 +75,14 @@ def _withhold(project: Layer, profile: Document, own: Settings, home: Path) -> W
 def _merge(*layers: Layer) -> Layer:
     """Lay each over the one before. Maps merge by entry, and folders add up."""
     merged = Layer()
+    picks = [layer.values["provider"] for layer in layers if "provider" in layer.values]
+    provider = None
     for layer in layers:
         merged.warnings += layer.warnings
-        before = merged.values.get("provider")
-        if before and layer.values.get("provider", before) != before:
-            for name in CONNECTION:
-                merged.values.pop(name, None)
-                merged.sources.pop(name, None)
+        provider = layer.values.get("provider", provider)
         for name, value in layer.values.items():
+            if name in CONNECTION and provider and provider != picks[-1]:
+                continue
             source, below = layer.sources[name], merged.values.get(name)
             if below and isinstance(below, dict) and isinstance(value, dict):
                 value, source = below | value, f"{source} and {merged.sources[name]}"

@@ -31,7 +31,6 @@ _HARMLESS: Mapping[str, Callable[[Any, Any], bool]] = {
     "notify": _always,
     "temperature": _always,
     "seed": _always,
-    "context_threshold": _always,
     "model": lambda new, old: bool(new and _PLAIN_MODEL.fullmatch(new)),
     "permission_mode": lambda new, old: MODES.index(new) < MODES.index(old),
     "max_turns": _lower,
@@ -87,7 +86,7 @@ def _harmless(name: str, value: Any, own: Settings) -> bool:
 
 
 def effect(name: str, value: object) -> str:
-    """One line that says what a setting would do. It is never shortened, which could hide a part."""
+    """One line that says what a setting would do, in full, so that nothing can hide in it."""
     shown = json.dumps(without_secrets(name, value), ensure_ascii=False)
     return inert(f"{_EFFECTS.get(name, 'Change a setting')}: {file_key(name)} = {shown}")
 

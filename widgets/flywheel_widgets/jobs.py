@@ -10,7 +10,7 @@ from textual.timer import Timer
 
 from flywheel_core.model.text import count, one_line
 from flywheel_core.model.views import Job
-from flywheel_widgets.lines.block import Block
+from flywheel_widgets.lines.block import Block, Place
 from flywheel_widgets.lines.line import Line, split
 from flywheel_widgets.lines.output import Output, output_line, with_output
 from flywheel_widgets.lines.view import LineView
@@ -33,44 +33,46 @@ def age(seconds: float) -> str:
 
 
 class _Job(Block):
-    foldable = True
-
     def __init__(self, job: Job) -> None:
         self.job = job
         self.output = Output()
 
     @property
     def source(self) -> str:
-        return "\n".join([self.job.command, *self.output.tail()])
+        return "\n".join(self.output.tail()) if self.opened else self.job.command
 
-    def build(self) -> Sequence[Line]:
+    def title(self) -> Line:
         job = self.job
         sign, roles = _LOOKS[job.state]
         state = job.state.replace("_", " ")
         if job.state == "failed" and job.exit_code is not None:
             state = f"exit {job.exit_code}"
         lasted = age((job.ended or time.time()) - job.started)
-        title = Line(
+        return Line(
             (one_line(job.command, 400), ""),
             prefix=[(f"{sign} ", roles), (f"{job.id} ", "bold")],
-            suffix=[(f"  {state}", roles), (f" {lasted} {self.arrow}", "muted")],
+            suffix=[(f"  {state}", roles), (f" {lasted} {'▾' if self.opened else '▸'}", "muted")],
             clip=True,
         )
+
+    def build(self) -> Sequence[Line]:
         if not self.opened:
-            live = self.output.tail(LIVE_LINES) if job.state in ("running", "failed") else []
-            return [title, *(output_line(text, clip=True) for text in live)]
+            live = self.output.tail(LIVE_LINES) if self.job.state in ("running", "failed") else []
+            return [self.title(), *(output_line(text, clip=True) for text in live)]
         kept = self.output.tail()
-        lines = [title, *(output_line(text, "") for text in split(job.command))]
+        lines = [output_line(text, "bold") for text in split(self.job.command)]
         if dropped := len(self.output) - len(kept):
             lines.append(output_line(f"({count(dropped, 'earlier line')} left out)", "faint"))
-        return with_output(lines, kept or ["(no output)"])
+        return with_output(lines, kept or ["(no output)"], "")
 
 
 class JobsPane(LineView):
+    """A list of jobs. One that is opened has the pane to itself, so its end can be followed."""
+
     FOLLOWS = True
     EMPTY = "No background jobs. Servers and watchers that the agent starts appear here."
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("enter,space", "activate", "Open or fold", id="jobs.open"),
+        Binding("enter,space", "activate", "Output or list", id="jobs.open"),
         Binding("x", "stop", "Stop the job", id="jobs.stop"),
     ]
 
@@ -84,8 +86,29 @@ class JobsPane(LineView):
         for job in jobs:
             self._jobs[job.id].job = job
             self._jobs[job.id].forget()
-        self.replace(list(self._jobs.values()))
+        self.replace([self._open] if self._open else list(self._jobs.values()))
         self._keep_time()
+
+    @property
+    def _open(self) -> _Job | None:
+        return next((block for block in self._jobs.values() if block.opened), None)
+
+    def head(self) -> Sequence[Line]:
+        return [self._open.title()] if self._open else ()
+
+    def is_button(self, block: Block) -> bool:
+        return not block.opened
+
+    def activate(self, index: int) -> None:
+        block = self.blocks[index]
+        block.fold(not block.opened)
+        self.replace([block] if block.opened else list(self._jobs.values()))
+        self.viewport.reset()
+        if not block.opened:
+            self.go_to(Place(self.blocks.index(block)))
+
+    def head_clicked(self, x: int) -> None:
+        self.activate(0)
 
     def append_output(self, id: str, text: str) -> None:
         """Output of anything but a listed job is ignored."""

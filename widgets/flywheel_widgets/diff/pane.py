@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Sequence
 from typing import ClassVar
 
-from textual import events
 from textual.binding import Binding, BindingType
 from textual.message import Message
 
@@ -19,7 +18,7 @@ from flywheel_widgets.diff.blocks import (
     diff_blocks,
 )
 from flywheel_widgets.lines.block import Block, Place
-from flywheel_widgets.lines.line import Line, Part, offset_at
+from flywheel_widgets.lines.line import Line, Part
 from flywheel_widgets.lines.view import LineView
 from flywheel_widgets.messages import RunCommand
 
@@ -124,14 +123,11 @@ class DiffPane(LineView):
     def empty(self) -> str:
         return _SCOPES[self.scope][1]
 
-    def on_click(self, event: events.Click) -> None:
-        x, y = self._pointer(event)
-        if y == -1:
-            start, end = offset_at(self.head_rows[0], x)
-            for scope, (name, _) in _SCOPES.items():
-                if 0 <= start < len(name) + 2 and end != start:
-                    self._choose(scope)
-                start, end = start - len(name) - 2, end - len(name) - 2
+    def head_clicked(self, x: int) -> None:
+        for scope, (name, _) in _SCOPES.items():
+            if 0 <= x < len(name) + 2 and scope != self.scope:
+                self._choose(scope)
+            x -= len(name) + 2
 
     def action_scope(self) -> None:
         scopes = list(_SCOPES)

@@ -201,6 +201,8 @@ class Document:
             last = min(end.line, len(lines) - 1) if index == end.block else len(lines) - 1
             for number in range(first, last + 1):
                 line = lines[number]
+                if line.suffix and not line.text:
+                    continue
                 low = start.offset if (index, number) == start[:2] else 0
                 high = end.offset if (index, number) == end[:2] else None
                 among_others = low == 0 and start[:2] != end[:2]

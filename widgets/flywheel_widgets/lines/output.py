@@ -29,7 +29,7 @@ def with_output(first: Sequence[Line], texts: Sequence[str], roles: str = "muted
 
 class Output:
     def __init__(self) -> None:
-        self._lines: deque[str] = deque([""], maxlen=LINES_KEPT)
+        self._lines: deque[str] = deque([""], maxlen=LINES_KEPT + 1)
         self._total = 1
         self._after_return = False
 
@@ -42,7 +42,7 @@ class Output:
         self._total += len(lines) - 1
         self._lines.extend(
             line if len(line) <= LONGEST_LINE else "…" + line[1 - LONGEST_LINE :]
-            for line in lines[-LINES_KEPT:]
+            for line in lines[-LINES_KEPT - 1 :]
         )
 
     def __len__(self) -> int:

@@ -255,6 +255,8 @@ class LineView(Canvas):
 
     def on_click(self, event: events.Click) -> None:
         x, y = self._pointer(event)
+        if y == -1 and self.head_rows and not self._dragged:
+            self.head_clicked(x)
         if self._dragged or not self._pressed or not 0 <= y < len(self.in_view):
             return
         (place, line, _), (start, _) = self._under(x, y)
@@ -269,7 +271,11 @@ class LineView(Canvas):
                 self._select(start._replace(offset=word.start()), start._replace(offset=word.end()))
         self.redraw()
 
+    def head_clicked(self, x: int) -> None:
+        """The last row of the head was clicked."""
+
     def is_button(self, block: Block) -> bool:
+        """Whether a click on its first line activates it."""
         return block.foldable
 
     # The selection

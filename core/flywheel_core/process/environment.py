@@ -1,0 +1,142 @@
+"""What a command inherits: its variables, and the paths that it must not read."""
+
+import os
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+from flywheel_core.config.masking import is_secret_name
+from flywheel_core.config.settings import Settings
+
+SECRET_PATHS = (
+    ".flywheel .ssh .gnupg .netrc .git-credentials .pgpass .pypirc .password-store .vault-token "
+    ".Xauthority .aws .azure .boto .s3cfg .kube .oci .docker .terraform.d/credentials.tfrc.json "
+    ".config/gcloud .config/gh .config/glab-cli .config/hub .config/doctl .config/rclone "
+    ".config/op .config/github-copilot .config/git/credentials .cargo/credentials "
+    ".cargo/credentials.toml .gem/credentials .cache/huggingface/token .ollama/id_ed25519 "
+    ".local/share/keyrings .local/share/kwalletd .local/share/python_keyring Library/Keychains "
+    ".claude/.credentials.json .claude.json .codex/auth.json .gemini/oauth_creds.json "
+    ".local/share/opencode/auth.json .bash_history .zsh_history"
+)
+SECRET_PATH_VARIABLES = (
+    "AWS_SHARED_CREDENTIALS_FILE AWS_CONFIG_FILE AWS_WEB_IDENTITY_TOKEN_FILE AZURE_CONFIG_DIR "
+    "AZURE_FEDERATED_TOKEN_FILE CLOUDSDK_CONFIG GOOGLE_APPLICATION_CREDENTIALS KUBECONFIG "
+    "DOCKER_CONFIG GH_CONFIG_DIR GNUPGHOME NETRC XAUTHORITY"
+)
+HOST_VARIABLES = (
+    "SSH_AUTH_SOCK SSH_AGENT_PID SSH_ASKPASS GIT_ASKPASS GPG_AGENT_INFO GPG_TTY DOCKER_HOST "
+    "CONTAINER_HOST DBUS_SESSION_BUS_ADDRESS DISPLAY WAYLAND_DISPLAY TMUX TMUX_PANE STY "
+    "FLYWHEEL_HOME XDG_RUNTIME_DIR XDG_STATE_HOME OLDPWD"
+)
+MODEL_KEYS = ("_API_KEY", "ANTHROPIC_AUTH_TOKEN", "AWS_BEARER_TOKEN_BEDROCK")
+
+UNATTENDED = {
+    "PAGER": "cat",
+    "GIT_PAGER": "cat",
+    "GIT_EDITOR": "true",
+    "GIT_TERMINAL_PROMPT": "0",
+    "TERM": "dumb",
+    "NO_COLOR": "1",
+    "PYTHONUNBUFFERED": "1",
+}
+
+CACHES = {
+    "PIP_CACHE_DIR": "pip",
+    "UV_CACHE_DIR": "uv",
+    "RUFF_CACHE_DIR": "ruff",
+    "MYPY_CACHE_DIR": "mypy",
+    "HYPOTHESIS_STORAGE_DIRECTORY": "hypothesis",
+    "npm_config_cache": "npm",
+    "YARN_CACHE_FOLDER": "yarn",
+    "YARN_GLOBAL_FOLDER": "yarn-berry",
+    "BUN_INSTALL_CACHE_DIR": "bun",
+    "DENO_DIR": "deno",
+    "GOCACHE": "go-build",
+    "GOMODCACHE": "go-modules",
+    "GRADLE_USER_HOME": "gradle",
+    "NUGET_PACKAGES": "nuget",
+    "CCACHE_DIR": "ccache",
+    "CLANG_MODULE_CACHE_PATH": "clang",
+}
+
+
+def user_home(env: Mapping[str, str]) -> Path | None:
+    name = env.get("USERPROFILE" if os.name == "nt" else "HOME", "")
+    return Path(name).resolve() if os.path.isabs(name) else None
+
+
+def secret_paths(env: Mapping[str, str], flywheel_home: Path) -> list[Path]:
+    """Where keys are kept, resolved. They need not exist."""
+    paths = [flywheel_home]
+    if user := user_home(env):
+        paths += (user / name for name in SECRET_PATHS.split())
+    if config := env.get("XDG_CONFIG_HOME"):
+        names = (name for name in SECRET_PATHS.split() if name.startswith(".config/"))
+        paths += (Path(config, name.removeprefix(".config/")) for name in names)
+    if cargo := env.get("CARGO_HOME"):
+        paths += (Path(cargo, name) for name in ("credentials", "credentials.toml"))
+    for name in SECRET_PATH_VARIABLES.split():
+        paths += (Path(part) for part in env.get(name, "").split(os.pathsep) if os.path.isabs(part))
+    real = {Path(os.path.realpath(path)) for path in paths}
+    return sorted(real - {Path(os.devnull)})  # A common way to say "no credentials".
+
+
+def named_paths(env: Mapping[str, str]) -> list[Path]:
+    """The paths that variables such as PATH and VIRTUAL_ENV point to."""
+    parts = {part for value in env.values() for part in value.split(os.pathsep)}
+    return [Path(part) for part in sorted(parts) if os.path.isabs(part)]
+
+
+def without_model_keys(env: Mapping[str, str], settings: Settings) -> dict[str, str]:
+    """For a run on the host, which needs the user's other credentials to push or deploy."""
+    custom = {provider.api_key_env for provider in settings.providers.values()}
+    return {
+        name: value
+        for name, value in env.items()
+        if not name.endswith(MODEL_KEYS) and name not in custom and value != settings.api_key
+    }
+
+
+def without_secrets(env: Mapping[str, str], settings: Settings) -> dict[str, str]:
+    dropped = {*HOST_VARIABLES.split(), *SECRET_PATH_VARIABLES.split()}
+    return {
+        name: value
+        for name, value in without_model_keys(env, settings).items()
+        if name.startswith("GIT_CONFIG_") or not (name in dropped or is_secret_name(name))
+    }
+
+
+def tidy(env: Mapping[str, str], cache: Path) -> dict[str, str]:
+    """Keep tools from changing the project when they were only asked to look at it."""
+    tidied = {
+        **env,
+        # Not a cache elsewhere: that goes stale when an edit keeps a file's size and second.
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "PYTEST_ADDOPTS": _joined(env, "PYTEST_ADDOPTS", "-o", f"cache_dir={cache / 'pytest'}"),
+        "GIT_OPTIONAL_LOCKS": "0",
+    }
+    # Git's upkeep runs on after the command, and would be killed half-way.
+    given = env.get("GIT_CONFIG_COUNT", "")
+    first = int(given) if given.isdecimal() else 0
+    quiet = {"gc.auto": "0", "maintenance.auto": "false", "core.fsmonitor": "false"}
+    for number, (key, value) in enumerate(quiet.items(), first):
+        tidied |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return tidied | {"GIT_CONFIG_COUNT": str(first + len(quiet))}
+
+
+def redirected(env: Mapping[str, str], scratch: Path, cache: Path, cargo: Path) -> dict[str, str]:
+    """Point the home, temporary files and package caches at places that can be written."""
+    moved = {name: cache / folder for name, folder in CACHES.items()}
+    moved |= dict.fromkeys(("TMPDIR", "TEMP", "TMP"), scratch / "tmp")
+    moved |= {"HOME": scratch / "home", "XDG_CACHE_HOME": cache, "CARGO_HOME": cargo}
+    spellings = {name.upper() for name in moved}
+    kept = {name: value for name, value in env.items() if name.upper() not in spellings}
+    if (user := user_home(env)) and "RUSTUP_HOME" not in env and (user / ".rustup").is_dir():
+        # By its real path, or cargo would take the compiler for a new one in each session.
+        moved["RUSTUP_HOME"] = user / ".rustup"
+    maven = f"{env.get('MAVEN_OPTS', '')} -Dmaven.repo.local={cache / 'maven'}".strip()
+    return kept | {name: str(path) for name, path in moved.items()} | {"MAVEN_OPTS": maven}
+
+
+def _joined(env: Mapping[str, str], name: str, *words: str) -> str:
+    return f"{env.get(name, '')} {shlex.join(words)}".strip()

@@ -1,0 +1,127 @@
+"""Commands that go on in the background, on the live project."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from flywheel_core.model.entries import JobState
+from flywheel_core.model.errors import ToolError
+from flywheel_core.model.events import OutputDelta, Publish
+from flywheel_core.model.views import Job
+from flywheel_core.process.output import Output
+from flywheel_core.process.running import Finished, Running
+
+if TYPE_CHECKING:
+    from flywheel_core.config.masking import Masker
+    from flywheel_core.process.shell import Shell
+
+LONGEST_SECONDS = 30 * 60
+MOST_RUNNING, MOST_KEPT = 16, 50
+KEPT_OUTPUT = 200_000
+
+
+@dataclass
+class _Entry:
+    job: Job
+    running: Running
+    watcher: asyncio.Task[None]
+    read: int = 0
+    """How much of its output the model has been given."""
+
+
+class Jobs:
+    def __init__(
+        self,
+        shell: Shell,
+        masker: Masker,
+        on_change: Callable[[Job], None],
+        publish: Publish,
+        longest_seconds: float = LONGEST_SECONDS,
+    ) -> None:
+        self._shell = shell
+        self._masker = masker
+        self._on_change = on_change
+        self._publish = publish
+        self._longest_seconds = longest_seconds
+        self._entries: dict[str, _Entry] = {}
+        self._started = 0
+
+    def list(self) -> tuple[Job, ...]:
+        return tuple(entry.job for entry in self._entries.values())
+
+    def get(self, id: str) -> Job:
+        return self._entry(id).job
+
+    def output(self, id: str) -> str:
+        return self._entry(id).running.output.read(0, KEPT_OUTPUT)[0]
+
+    def unread(self, id: str) -> str:
+        """The output since the last call."""
+        entry = self._entry(id)
+        text, entry.read = entry.running.output.read(entry.read)
+        return text
+
+    def check_room(self) -> None:
+        if sum(job.state == "running" for job in self.list()) >= MOST_RUNNING:
+            raise ToolError(f"{MOST_RUNNING} jobs are running already. Stop one first.")
+
+    async def start(self, command: str) -> Job:
+        self.check_room()
+        running = await self._shell.start(command, "live", Output(self._masker, tail=KEPT_OUTPUT))
+        self._started += 1
+        job = Job(str(self._started), self._masker.mask(command), "running", time.time())
+        self._entries[job.id] = _Entry(job, running, asyncio.create_task(self._watch(job, running)))
+        ended = [each.id for each in self.list() if each.state != "running"]
+        for old in ended[:-MOST_KEPT]:
+            del self._entries[old]
+        self._on_change(job)
+        return job
+
+    async def wait(self, id: str, seconds: float | None) -> None:
+        await asyncio.wait([self._entry(id).watcher], timeout=seconds)
+
+    async def stop(self, id: str) -> None:
+        self._entry(id).running.stop()
+        await self.wait(id, None)
+
+    async def close(self) -> None:
+        await asyncio.gather(*map(self.stop, tuple(self._entries)))
+
+    def _entry(self, id: str) -> _Entry:
+        if id not in self._entries:
+            known = (
+                f"The jobs are {', '.join(self._entries)}." if self._entries else "None has run."
+            )
+            raise ToolError(f"There is no job {id!r}. {known}")
+        return self._entries[id]
+
+    async def _watch(self, job: Job, running: Running) -> None:
+        def show(text: str) -> None:
+            self._publish(OutputDelta(job.id, text))
+
+        try:
+            finished = await running.finish(self._longest_seconds, show)
+        except ToolError as error:
+            running.output.feed(str(error).encode(errors="replace"))
+            running.output.finish()
+            finished = Finished("", 126)
+        code = finished.exit_code if finished.ended_by == "itself" else None
+        job = replace(job, state=_state(finished), ended=time.time(), exit_code=code)
+        self._entries[job.id].job = job
+        self._on_change(job)
+
+
+def _state(finished: Finished) -> JobState:
+    match finished.ended_by:
+        case "itself":
+            return "failed" if finished.exit_code else "finished"
+        case "timeout":
+            return "timed_out"
+        case "stop":
+            return "stopped"

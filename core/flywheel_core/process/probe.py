@@ -1,0 +1,173 @@
+"""Choosing a sandbox. One counts only after it has confined a small program on this machine."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import shutil
+import socket
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from flywheel_core.config.masking import Masker
+from flywheel_core.model.errors import ToolError
+from flywheel_core.model.text import one_line
+from flywheel_core.process.output import Output
+from flywheel_core.process.policy import Policy, Sandbox, under
+from flywheel_core.process.running import Running
+from flywheel_core.process.scratch import new_folder, remove_tree
+from flywheel_core.process.tree import PYTHON
+
+if TYPE_CHECKING:
+    from flywheel_core.workspace.workspace import Workspace
+
+BACKEND = "FLYWHEEL_SANDBOX_BACKEND"
+LINUX = ("bubblewrap", "bubblewrap-plain", "landlock")
+PROBE_SECONDS = 20
+
+# It touches only what the probe made, and prints what it was able to do.
+SCRIPT = """\
+import sys
+def can(name, attempt):
+    try:
+        attempt()
+        print(name)
+    except OSError:
+        pass
+top, port = sys.argv[1:]
+can("scratch", lambda: open(top + "/scratch/tmp/file", "w"))
+can("outside", lambda: open(top + "/outside", "w"))
+can("project", lambda: open(top + "/project/file", "w"))
+can("secret", lambda: open(top + "/secret/key").read())
+if port:
+    import _socket
+    can("network", lambda: _socket.socket().connect(("127.0.0.1", int(port))))
+"""
+
+
+@dataclass(frozen=True)
+class Choice:
+    sandbox: Sandbox | None
+    overlay: bool
+    failures: tuple[str, ...]
+    """Why each one that was tried before it did not count."""
+
+
+async def choose(
+    workspace: Workspace, env: Mapping[str, str], network: bool, stage: bool
+) -> Choice:
+    """The best sandbox that works. With `stage`, one with an overlay is tried first."""
+    names = {"linux": LINUX, "darwin": ("seatbelt",), "win32": ("low-integrity",)}.get(
+        sys.platform, ()
+    )
+    failures = []
+    if asked := env.get(BACKEND, "").strip().lower():
+        if asked in names:
+            names = LINUX[:2] if asked == "bubblewrap" else (asked,)
+        else:
+            failures.append(f"{BACKEND} was ignored: it must be one of {', '.join(names)}")
+    for name in names:
+        overlay = name == "bubblewrap"
+        if overlay and not stage:
+            continue
+        try:
+            sandbox = await asyncio.to_thread(_load, name, workspace, env)
+            await _prove(sandbox, workspace, env, network, overlay)
+        except (OSError, ToolError) as error:
+            failures.append(f"{name}: {one_line(str(error), 200).rstrip('.')}")
+        else:
+            return Choice(sandbox, overlay, tuple(failures))
+    return Choice(None, False, tuple(failures))
+
+
+def find_program(name: str, workspace: Workspace, env: Mapping[str, str]) -> str | None:
+    """Look on PATH, but not in the project, where a command could have put it."""
+    project = (workspace.project.root, *workspace.project.extra)
+    for folder in filter(os.path.isabs, env.get("PATH", os.defpath).split(os.pathsep)):
+        found = shutil.which(os.path.join(folder, name))
+        if found and not under(real := Path(found).resolve(), project):
+            # Its own name is kept where that picks the program, as with BusyBox.
+            return str(real) if under(Path(folder).resolve(), project) else found
+    return None
+
+
+def _load(name: str, workspace: Workspace, env: Mapping[str, str]) -> Sandbox:
+    if sys.platform == "linux":
+        from flywheel_core.process.bubblewrap import Bubblewrap
+        from flywheel_core.process.landlock import Landlock
+
+        if name == "landlock":
+            return Landlock()
+        if program := find_program("bwrap", workspace, env):
+            return Bubblewrap(program)
+        raise OSError("bwrap is not on PATH")
+    from flywheel_core.process.low_integrity import LowIntegrity
+    from flywheel_core.process.seatbelt import Seatbelt
+
+    return Seatbelt() if name == "seatbelt" else LowIntegrity()
+
+
+async def _prove(
+    sandbox: Sandbox, workspace: Workspace, env: Mapping[str, str], network: bool, overlay: bool
+) -> None:
+    async with contextlib.AsyncExitStack() as cleanup:
+        top = new_folder(env)
+        cleanup.push_async_callback(asyncio.to_thread, remove_tree, top)
+        policy = _lay_out(top, network)
+        if overlay:
+            # The real folders are mounted too: not every file system can be part of an overlay.
+            real, spare = await workspace.stage(), await workspace.stage()
+            cleanup.push_async_callback(real.discard)
+            cleanup.push_async_callback(spare.discard)
+            first = spare.layers[0]
+            own = type(first)(top / "project", first.upper, first.work)
+            policy = replace(policy, layers=(*real.layers, own))
+        port = "" if network else cleanup.enter_context(_listener())
+        argv = [*PYTHON, "-c", SCRIPT, str(top), port]
+        needed = {name: env[name] for name in ("SYSTEMROOT", "LD_LIBRARY_PATH") if name in env}
+        running = Running(lambda: sandbox.spawn(argv, needed, policy), Output(Masker({})))
+        finished = await running.finish(PROBE_SECONDS)
+        if finished.exit_code:
+            raise OSError(finished.text or f"the probe ended with {finished.exit_code}")
+        _judge(set(finished.text.split()), top, sandbox, overlay)
+
+
+def _lay_out(top: Path, network: bool) -> Policy:
+    for name in ("scratch/tmp", "project", "secret"):
+        (top / name).mkdir(parents=True)
+    (top / "secret" / "key").write_text("key")
+    return Policy(
+        cwd=top / "project",
+        scratch=top / "scratch",
+        project=(top / "project",),
+        secrets=(top / "secret",),
+        visible=(Path(PYTHON[0]),),
+        network=network,
+    )
+
+
+def _judge(able: set[str], top: Path, sandbox: Sandbox, overlay: bool) -> None:
+    faults = {
+        "write its scratch folder": "scratch" not in able,
+        "write its view of the project": overlay and "project" not in able,
+    }
+    breaches = {
+        "write outside the project": (top / "outside").exists(),
+        "write the project": (top / "project" / "file").exists(),
+        "read a hidden file": sandbox.hides and "secret" in able,
+        "reach the network": "network" in able,
+    }
+    for words, found in (("could", breaches), ("could not", faults)):
+        for what, happened in found.items():
+            if happened:
+                raise OSError(f"a command {words} {what}")
+
+
+@contextlib.contextmanager
+def _listener() -> Iterator[str]:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        yield str(server.getsockname()[1])

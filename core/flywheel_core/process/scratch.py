@@ -1,0 +1,119 @@
+"""What commands write that is not the project: temporary files, a stand-in home and caches."""
+
+import contextlib
+import hashlib
+import os
+import shutil
+import stat
+import sys
+import tempfile
+import time
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from flywheel_core.config.home import private_dir
+from flywheel_core.process.environment import user_home
+
+PREFIX = "flywheel-run-"
+OPEN_FOLDERS = (".config", ".local", ".local/share", "Library")
+"""Real folders in the stand-in home, so that programs can make their own folders in them."""
+OWN = (".cache", ".npm", ".local/state", "Library/Caches")
+"""Not linked: programs expect to write these."""
+INSTALLED_IN_CACHE = ("ms-playwright", "puppeteer", "Cypress")
+"""Browsers that were installed, though they are kept among the caches."""
+
+
+class Scratch:
+    """One session's folder, and the project's package caches.
+
+    The caches are not the user's own, so a command cannot plant anything that a build outside
+    the sandbox would use. With `keep` they last in Flywheel's home.
+    """
+
+    def __init__(
+        self, root: Path, home: Path, env: Mapping[str, str], secrets: Sequence[Path], keep: bool
+    ) -> None:
+        self.folder = new_folder(env)
+        self._claim = _claim(self.folder)
+        _sweep(self.folder.parent)
+        key = hashlib.sha256(os.fsencode(root)).hexdigest()[:16]
+        caches = home / "caches" / key if keep else self.folder
+        self.cache = private_dir(caches / "cache").resolve()
+        self.cargo = private_dir(caches / "cargo").resolve()
+        (self.folder / "home").mkdir()
+        if user := user_home(env):
+            self._furnish(user, Path(env.get("CARGO_HOME", user / ".cargo")), set(secrets))
+
+    def remove(self) -> None:
+        remove_tree(self.folder)
+        if self._claim is not None:
+            os.close(self._claim)
+
+    def _furnish(self, user: Path, cargo: Path, secrets: Collection[Path]) -> None:
+        """Link to what the real home holds, so toolchains and settings are found, read-only."""
+        apart = {*secrets, *(user / name for name in (*OPEN_FOLDERS, *OWN))}
+        for name in ("", *OPEN_FOLDERS):
+            with contextlib.suppress(OSError):
+                entries = os.listdir(user / name)
+                (self.folder / "home" / name).mkdir(exist_ok=True)
+                for entry in entries:
+                    if user / name / entry not in apart:
+                        _link(self.folder / "home" / name / entry, user / name / entry)
+        _link(self.folder / "home" / ".cache", self.cache)
+        for name in INSTALLED_IN_CACHE:
+            _link(self.cache / name, user / ".cache" / name)
+        for name in ("bin", "config", "config.toml"):
+            _link(self.cargo / name, cargo / name)
+
+
+def new_folder(env: Mapping[str, str]) -> Path:
+    """Make a private folder that holds `tmp`."""
+    choices = (env.get(name, "") for name in ("TMPDIR", "TEMP", "TMP"))
+    parent = next((choice for choice in choices if os.path.isdir(choice)), "/tmp")
+    folder = Path(tempfile.mkdtemp(prefix=PREFIX, dir=parent)).resolve()
+    (folder / "tmp").mkdir()
+    return folder
+
+
+def remove_tree(folder: Path) -> None:
+    """Remove it even where a program, as Go does, made its folders read-only."""
+    shutil.rmtree(folder, ignore_errors=True)
+    for parent, names, _ in os.walk(folder):
+        for path in (os.path.join(parent, name) for name in names):
+            if not os.path.islink(path):
+                with contextlib.suppress(OSError):
+                    os.chmod(path, stat.S_IRWXU)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _link(link: Path, target: Path) -> None:
+    with contextlib.suppress(OSError):  # Already there, or Windows without the privilege.
+        if target.exists():
+            link.symlink_to(target)
+
+
+def _claim(folder: Path) -> int | None:
+    """Lock a folder for as long as this process lives. None if that cannot be done."""
+    if sys.platform == "win32":
+        return None
+    import fcntl
+
+    handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        os.close(handle)
+        return None
+    return handle
+
+
+def _sweep(parent: Path) -> None:
+    """Remove this user's folders that were left by sessions that were killed."""
+    owner = getattr(os, "getuid", int)()
+    for folder in parent.glob(PREFIX + "*"):
+        with contextlib.suppress(OSError):
+            status = folder.lstat()
+            old = status.st_uid == owner and time.time() - status.st_mtime > 3600
+            if old and (handle := _claim(folder)) is not None:
+                remove_tree(folder)
+                os.close(handle)

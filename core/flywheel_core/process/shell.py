@@ -1,0 +1,292 @@
+"""The one way to start a command: in the sandbox, on the host for the model, or as the user."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import sys
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from flywheel_core.config.settings import Settings
+from flywheel_core.model.errors import ToolError
+from flywheel_core.process import environment
+from flywheel_core.process.low_integrity import command_line
+from flywheel_core.process.output import Output
+from flywheel_core.process.policy import Policy, outermost, under
+from flywheel_core.process.probe import Choice, choose, find_program
+from flywheel_core.process.running import Finished, Running
+from flywheel_core.process.scratch import Scratch
+from flywheel_core.process.tree import Supervised, Tree
+
+if TYPE_CHECKING:
+    from flywheel_core.config.masking import Masker
+    from flywheel_core.workspace.proposal import Proposal
+    from flywheel_core.workspace.stage import Layer
+    from flywheel_core.workspace.workspace import Workspace
+
+__all__ = ["Access", "Finished", "SandboxInfo", "Shell"]
+
+ALLOW_UNSANDBOXED = "FLYWHEEL_ALLOW_UNSANDBOXED"
+LONGEST_COMMAND = 100_000
+"""In bytes. Linux refuses an argument of 128 KiB."""
+MOST_HIDDEN = 1_000
+"""Each is a mount, and bubblewrap takes 9,000 arguments."""
+
+Access = Literal["live", "staged", "direct", "host"]
+"""The live project, read-only but for its build folders; a copy-on-write view of it; the project
+itself, after a snapshot; or no sandbox at all."""
+
+
+class SandboxInfo(NamedTuple):
+    name: str
+    staged: bool
+    label: str
+    problem: str | None
+    """Why there is no sandbox, or no better one."""
+
+
+@dataclass(frozen=True)
+class _Ready:
+    """What is the same for every command of a session."""
+
+    scratch: Scratch
+    env: Mapping[str, str]
+    policy: Policy
+
+
+class Shell:
+    def __init__(
+        self,
+        workspace: Workspace,
+        home: Path,
+        env: Mapping[str, str],
+        settings: Settings,
+        hidden_paths: Callable[[], Awaitable[Sequence[Path]]] | None = None,
+    ) -> None:
+        self._workspace = workspace
+        self._home = home
+        self._env = env
+        self._settings = settings
+        self._hidden_paths = hidden_paths
+        self.read_only = settings.sandbox == "read-only"
+        self.network = settings.network
+        self._choice: asyncio.Future[Choice] | None = None
+        self._ready: asyncio.Future[_Ready] | None = None
+        self._running: set[Running] = set()
+
+    @property
+    def may_leave(self) -> bool:
+        """Whether a run with no sandbox would keep to the settings."""
+        return self.network and not self.read_only
+
+    async def sandbox(self) -> SandboxInfo:
+        choice = await self._chosen()
+        problem = "; ".join(choice.failures) or None
+        if choice.sandbox is None:
+            label = "unsandboxed" if self._unsandboxed_allowed() else "no sandbox"
+            return SandboxInfo("none", False, label, self._absence(choice))
+        how = "read-only" if self.read_only else "staged" if choice.overlay else "no overlay"
+        label = f"{choice.sandbox.name}, {how}{'' if self.network else ', no network'}"
+        return SandboxInfo(choice.sandbox.name, choice.overlay, label, problem)
+
+    async def check(self, command: str, access: Access) -> None:
+        """Raise `ToolError` if the command cannot be run this way."""
+        _check_text(command)
+        if access in ("host", "direct") and self.read_only:
+            raise ToolError("Commands may not write in this session (--sandbox read-only).")
+        if access == "host" and not self.network:
+            raise ToolError("Commands may not leave the sandbox in this session (--no-network).")
+        choice = await self._chosen()
+        if access != "host" and not choice.sandbox and not self._unsandboxed_allowed():
+            raise ToolError(self._absence(choice))
+
+    async def run(
+        self,
+        command: str,
+        access: Access,
+        timeout: float,
+        masker: Masker,
+        on_output: Callable[[str], None],
+    ) -> tuple[Finished, Proposal | None]:
+        """Run a command to its end. If cancelled, it leaves the project as it was."""
+
+        async def finish(layers: Sequence[Layer] = ()) -> Finished:
+            running = await self.start(command, access, Output(masker), layers)
+            return await running.finish(timeout, on_output)
+
+        match access:
+            case "live" | "host":
+                return await finish(), None
+            case "staged":
+                stage = await self._workspace.stage()
+                try:
+                    return await finish(stage.layers), await stage.collect()
+                except BaseException:
+                    await asyncio.shield(stage.discard())
+                    raise
+            case "direct":
+                snapshot = await self._workspace.snapshot()
+                collecting = None
+                try:
+                    finished = await finish()
+                    collecting = asyncio.ensure_future(snapshot.collect())
+                    return finished, await asyncio.shield(collecting)
+                except BaseException:
+                    await asyncio.shield(_put_back(collecting or snapshot.collect()))
+                    raise
+
+    async def start(
+        self, command: str, access: Access, output: Output, layers: Sequence[Layer] = ()
+    ) -> Running:
+        await self.check(command, access)
+        if access == "host":
+            env = environment.without_model_keys(self._env, self._settings)
+            return self._track(lambda: self._on_host(command, env), output)
+        ready, sandbox = await self._prepared(), (await self._chosen()).sandbox
+        if sandbox is None:
+            env = environment.without_secrets(self._env, self._settings)
+            env = environment.tidy(env, ready.scratch.cache)
+            return self._track(lambda: self._on_host(command, env), output)
+        policy = replace(
+            ready.policy,
+            writable=(*ready.policy.writable, *await self._writable(access, ready.policy)),
+            layers=tuple(layers),
+            hidden=await self._hidden(),
+        )
+        return self._track(lambda: sandbox.spawn(self._argv(command), ready.env, policy), output)
+
+    async def run_as_user(
+        self, command: str, masker: Masker, on_output: Callable[[str], None]
+    ) -> Finished:
+        """The user's own command, with no sandbox and no time limit."""
+        _check_text(command)
+        running = self._track(lambda: self._on_host(command, self._env), Output(masker))
+        return await running.finish(None, on_output)
+
+    async def close(self) -> None:
+        for running in self._running:
+            running.stop()
+        under_way = [running.ended for running in self._running]
+        pending = (future for future in (self._choice, self._ready) if future)
+        await asyncio.gather(*under_way, *pending, return_exceptions=True)
+        ready, self._ready = self._ready, None
+        if ready and not ready.exception():
+            await asyncio.to_thread(ready.result().scratch.remove)
+
+    async def _chosen(self) -> Choice:
+        self._choice = self._choice or asyncio.ensure_future(
+            choose(self._workspace, self._env, self.network, stage=not self.read_only)
+        )
+        return await asyncio.shield(self._choice)
+
+    async def _prepared(self) -> _Ready:
+        self._ready = self._ready or asyncio.ensure_future(asyncio.to_thread(self._prepare))
+        try:
+            return await asyncio.shield(self._ready)
+        except OSError as error:
+            self._ready = None
+            raise ToolError(f"The sandbox's scratch folder could not be made: {error}.") from None
+
+    def _prepare(self) -> _Ready:
+        project = self._workspace.project
+        folders = (project.root, *project.extra, *self._workspace.git_folders())
+        # A project that lies in such a place was put there on purpose.
+        secrets = [
+            path
+            for path in environment.secret_paths(self._env, self._home)
+            if not any(under(folder, [path]) for folder in folders)
+        ]
+        scratch = Scratch(project.root, self._home, self._env, secrets, self._workspace.keep)
+        env = environment.without_secrets(self._env, self._settings)
+        policy = Policy(
+            cwd=project.cwd,
+            scratch=scratch.folder,
+            project=folders,
+            writable=(scratch.cache, scratch.cargo),
+            secrets=tuple(secrets),
+            visible=tuple(environment.named_paths(env)),
+            network=self.network,
+        )
+        env = environment.redirected(env, scratch.folder, scratch.cache, scratch.cargo)
+        env = environment.tidy(env, scratch.cache) | environment.UNATTENDED
+        return _Ready(scratch, env, policy)
+
+    async def _writable(self, access: Access, policy: Policy) -> Sequence[Path]:
+        if access == "direct":
+            return policy.project
+        if access == "staged" or self.read_only:
+            return ()
+        return [
+            folder
+            for folder in await self._workspace.build_folders()
+            if folder.is_dir() and folder.resolve() == folder and not under(folder, policy.secrets)
+        ]
+
+    async def _hidden(self) -> tuple[Path, ...]:
+        if not self._hidden_paths:
+            return ()
+        named = await self._hidden_paths()
+        paths = await asyncio.to_thread(outermost, map(Path, map(os.path.realpath, named)))
+        if len(paths) > MOST_HIDDEN:
+            raise ToolError(
+                f"Deny rules hide {len(paths):,} separate paths, and the sandbox can hide "
+                f"{MOST_HIDDEN:,}. Ask the user to deny whole folders instead."
+            )
+        return tuple(paths)
+
+    def _track(self, spawn: Callable[[], Tree], output: Output) -> Running:
+        running = Running(spawn, output)
+        self._running.add(running)
+        running.ended.add_done_callback(lambda _: self._running.discard(running))
+        return running
+
+    def _on_host(self, command: str, env: Mapping[str, str]) -> Tree:
+        argv = self._argv(command)
+        if sys.platform == "win32":
+            argv = [command_line(argv)]
+        return Supervised(argv, {**env, **environment.UNATTENDED}, self._workspace.project.cwd)
+
+    def _argv(self, command: str) -> list[str]:
+        if sys.platform == "win32":
+            return [self._env.get("COMSPEC", "cmd.exe"), "/d", "/s", "/c", command]
+        shell = find_program("bash", self._workspace, self._env)
+        return [os.path.realpath(shell) if shell else "/bin/sh", "-c", "--", command]
+
+    def _unsandboxed_allowed(self) -> bool:
+        return self._env.get(ALLOW_UNSANDBOXED) == "1" and self.may_leave
+
+    def _absence(self, choice: Choice) -> str:
+        why = "; ".join(choice.failures) or f"none is known for {sys.platform}"
+        if self._unsandboxed_allowed():
+            return f"No sandbox works here ({why}), so commands run unsandboxed."
+        ways = ["install bubblewrap"] if sys.platform == "linux" else []
+        ways.append(
+            f"set {ALLOW_UNSANDBOXED}=1 to run them unconfined"
+            + ("" if self.may_leave else ", without --sandbox read-only and --no-network")
+        )
+        return (
+            f"No sandbox works here ({why}), so commands are refused. "
+            f"The user can {', or '.join(ways)}."
+        )
+
+
+async def _put_back(collecting: Awaitable[Proposal]) -> None:
+    await (await collecting).discard()
+
+
+def _check_text(command: str) -> None:
+    if not command.strip():
+        raise ToolError("The command is empty.")
+    if "\0" in command:
+        raise ToolError("A command cannot hold a NUL character. Write it as an escape: \\0.")
+    try:
+        size = len(os.fsencode(command))
+    except UnicodeEncodeError:
+        raise ToolError("The command holds a character that cannot be encoded here.") from None
+    if size > LONGEST_COMMAND:
+        raise ToolError(
+            f"The command is over {LONGEST_COMMAND:,} bytes. Write it to a file and run that."
+        )

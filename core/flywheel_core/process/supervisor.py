@@ -1,0 +1,145 @@
+"""Runs a command, and ends all that it started when it exits or when standard input closes.
+
+Usage: supervisor.py grace=SECONDS [landlock=FD] [seccomp=HEX] -- PROGRAM [ARGUMENT...]
+
+This is a program of its own that starts once for each command, so it imports very little.
+"""
+
+import os
+import select
+import sys
+import time
+
+assert sys.platform != "win32"
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+else:
+    import _signal as signal  # The same functions, without the time that loading `enum` takes.
+
+PR_SET_PDEATHSIG, PR_SET_SECCOMP, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 1, 22, 36, 38
+SECCOMP_MODE_FILTER = 2
+LANDLOCK_RESTRICT_SELF = 446
+CAPABILITY_VERSION_3 = 0x20080522
+FILE_OWNER_CAPABILITIES = 0b1011  # CAP_CHOWN, CAP_DAC_OVERRIDE and CAP_FOWNER
+
+
+def call(function: str, *arguments: object) -> None:
+    import ctypes
+
+    words = [ctypes.c_ulong(each) if isinstance(each, int) else each for each in arguments]
+    if getattr(ctypes.CDLL(None, use_errno=True), function)(*words) != 0:
+        raise OSError(f"{function}: {os.strerror(ctypes.get_errno())}")
+
+
+def confine(ruleset: int, seccomp: bytes) -> None:
+    import ctypes
+
+    call("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    header, sets = (ctypes.c_uint32 * 2)(CAPABILITY_VERSION_3, 0), (ctypes.c_uint32 * 6)()
+    call("capget", header, sets)
+    kept = sets[1] & FILE_OWNER_CAPABILITIES
+    call("capset", header, (ctypes.c_uint32 * 6)(kept, kept))
+    call("syscall", LANDLOCK_RESTRICT_SELF, ruleset, 0)
+    os.close(ruleset)
+    if seccomp:
+        code = ctypes.create_string_buffer(seccomp)
+        program = (ctypes.c_ulong * 2)(len(seccomp) // 8, ctypes.addressof(code))
+        call("prctl", PR_SET_SECCOMP, SECCOMP_MODE_FILTER, program, 0, 0)
+
+
+def start(argv: list[str], orders: dict[str, str]) -> int:
+    if pid := os.fork():
+        return pid
+    try:
+        os.setsid()
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(ignored_by_python, signal.SIG_DFL)
+        if sys.platform == "linux":
+            call("prctl", PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+        if "landlock" in orders:
+            confine(int(orders["landlock"]), bytes.fromhex(orders["seccomp"]))
+        os.execv(argv[0], argv)
+    except OSError as error:
+        print(f"Could not start {argv[0]}: {error}", flush=True)
+    finally:
+        os._exit(126)
+
+
+def parents() -> dict[int, int]:
+    """The parent of every process."""
+    if sys.platform != "linux":
+        with os.popen("/bin/ps -axo pid=,ppid=") as listing:
+            return {int(pid): int(parent) for pid, parent in map(str.split, listing)}
+    found = {}
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        try:
+            with open(f"/proc/{name}/stat", "rb") as stat:
+                found[int(name)] = int(stat.read().rpartition(b")")[2].split()[1])
+        except (OSError, IndexError):
+            continue
+    return found
+
+
+def signal_tree(group: int, number: int) -> None:
+    children: dict[int, list[int]] = {}
+    for pid, parent in parents().items():
+        children.setdefault(parent, []).append(pid)
+    tree = children.pop(os.getpid(), [])
+    for pid in tree:
+        tree.extend(children.pop(pid, ()))
+    # Only Linux hands orphans to this process. Elsewhere their group is the way to them.
+    for pid in tree if sys.platform == "linux" else [*tree, -group]:
+        try:
+            os.kill(pid, number)
+        except OSError:
+            continue
+
+
+def reap(statuses: dict[int, int]) -> bool:
+    """Collect the children that have ended, and say whether any is left."""
+    try:
+        while (child := os.waitpid(-1, os.WNOHANG))[0]:
+            statuses[child[0]] = child[1]
+    except ChildProcessError:
+        return False
+    return True
+
+
+def main(arguments: list[str]) -> int:
+    divide = arguments.index("--")
+    orders = dict(order.split("=", 1) for order in arguments[:divide])
+    if sys.platform == "linux":
+        call("prctl", PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    woken, wake = os.pipe()
+    os.set_blocking(wake, False)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    for number in (signal.SIGCHLD, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+
+    command = start(arguments[divide + 1 :], orders)
+    statuses: dict[int, int] = {}
+    while reap(statuses) and command not in statuses:
+        if 0 in select.select([0, woken], [], [])[0] or signal.SIGTERM in os.read(woken, 4096):
+            signal_tree(command, signal.SIGTERM)
+            deadline = time.monotonic() + float(orders["grace"])
+            while reap(statuses) and time.monotonic() < deadline:
+                time.sleep(0.005)
+            break
+        statuses = {}
+
+    if sys.platform != "linux":
+        signal_tree(command, signal.SIGKILL)
+    # A process that sudo started cannot be killed, so the wait has an end.
+    deadline = time.monotonic() + 5
+    while reap(statuses) and time.monotonic() < deadline:
+        signal_tree(command, signal.SIGKILL)
+        time.sleep(0.002)
+    code = os.waitstatus_to_exitcode(statuses.get(command, signal.SIGKILL))
+    return 128 - code if code < 0 else code
+
+
+if __name__ == "__main__":
+    os._exit(main(sys.argv[1:]))

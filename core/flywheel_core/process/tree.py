@@ -1,0 +1,77 @@
+"""A command with everything that it starts, which all end together."""
+
+import os
+import subprocess
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+GRACE_SECONDS = 0.5
+"""Between asking a tree to end, so that git can drop its locks, and killing it."""
+
+PYTHON = (os.path.realpath(getattr(sys, "_base_executable", sys.executable)), "-I", "-S")
+"""The interpreter without its virtual environment, which commands may be able to write."""
+
+
+class Tree(ABC):
+    """It has no input and no terminal. Its two output streams share one pipe."""
+
+    def __init__(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        cwd: Path,
+        stdin: int,
+        fds: Sequence[int],
+    ) -> None:
+        self.process = subprocess.Popen(
+            argv,
+            env=env,
+            cwd=cwd,
+            stdin=stdin,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            bufsize=0,
+            pass_fds=fds,
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+        )
+
+    @abstractmethod
+    def end(self) -> None:
+        """Begin to end the tree. Any thread may call it, and it does not wait."""
+
+    def wait(self) -> int:
+        """Wait until none of the tree can run again, and return the exit code as a shell would."""
+        code = self.process.wait()
+        return 128 - code if code < 0 else code
+
+
+class Supervised(Tree):
+    """Run by a small program that ends the tree when its input closes.
+
+    The system closes that pipe when Flywheel ends, however it ends.
+    """
+
+    def __init__(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        cwd: Path,
+        fds: Sequence[int] = (),
+        **orders: object,
+    ) -> None:
+        program = "supervisor_windows.py" if sys.platform == "win32" else "supervisor.py"
+        plain = [f"{name}={value}" for name, value in {"grace": GRACE_SECONDS, **orders}.items()]
+        supervisor = [*PYTHON, str(Path(__file__).with_name(program)), *plain, "--"]
+        super().__init__([*supervisor, *argv], env, cwd, subprocess.PIPE, fds)
+
+    def end(self) -> None:
+        assert self.process.stdin
+        self.process.stdin.close()
+
+    def wait(self) -> int:
+        code = super().wait()
+        self.end()
+        return code

@@ -1,0 +1,234 @@
+"""The tools that run commands: `run`, `run_background` and `processes`."""
+
+import time
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from flywheel_core.model.actions import Action
+from flywheel_core.model.errors import ToolError
+from flywheel_core.model.events import OutputDelta
+from flywheel_core.model.messages import ToolSpec
+from flywheel_core.model.text import count, one_line
+from flywheel_core.model.views import Job
+from flywheel_core.process.jobs import LONGEST_SECONDS, Jobs
+from flywheel_core.process.refusals import explain
+from flywheel_core.process.shell import Access, Finished, SandboxInfo, Shell
+from flywheel_core.tools.base import AnyTool, Context, Outcome, Prepared, Tool
+
+DEFAULT_SECONDS = 120
+UNSANDBOXED = "[unsandboxed]"
+
+WRITES: dict[Access, Literal["none", "staged", "direct"]] = {
+    "live": "none",
+    "staged": "staged",
+    "direct": "direct",
+    "host": "direct",
+}
+
+
+async def command_tools(shell: Shell, jobs: Jobs) -> list[AnyTool]:
+    info = await shell.sandbox()
+    return [Run(shell, info), RunBackground(shell, jobs, info), Processes(shell, jobs, info)]
+
+
+class RunArguments(Struct, frozen=True):
+    cmd: str
+    timeout: Annotated[float, Meta(description=f"Seconds, default {DEFAULT_SECONDS}")] = (
+        DEFAULT_SECONDS
+    )
+    write: bool = False
+    outside_sandbox: Annotated[
+        str, Meta(description="Why it needs the host (git push, gh, docker); asks the user")
+    ] = ""
+
+
+class Run(Tool[RunArguments]):
+    name = "run"
+    arguments = RunArguments
+
+    def __init__(self, shell: Shell, info: SandboxInfo) -> None:
+        self._shell = shell
+        self._info = info
+        self._offers_write = not (info.staged or shell.read_only or info.name == "none")
+        kind = "cmd.exe" if info.name == "low-integrity" else "shell"
+        self.description = f"Run a {kind} command in a new shell, with no input."
+        if shell.read_only:
+            self.description += " It cannot write the project."
+        elif self._offers_write:
+            self.description += (
+                " The project is read-only, except for git-ignored build folders,"
+                " unless write=true."
+            )
+        if not shell.network:
+            self.description += " No network."
+
+    def spec(self) -> ToolSpec:
+        spec = super().spec()
+        if not self._offers_write:
+            del spec.parameters["properties"]["write"]
+        if not self._shell.may_leave:
+            del spec.parameters["properties"]["outside_sandbox"]
+        return spec
+
+    def summary(self, arguments: RunArguments) -> str:
+        return arguments.cmd
+
+    async def prepare(self, arguments: RunArguments, context: Context) -> Prepared:
+        if not 0 < arguments.timeout <= LONGEST_SECONDS:
+            raise ToolError(f"timeout is in seconds, above 0 and at most {LONGEST_SECONDS}.")
+        # Some models fill every optional argument.
+        reason = arguments.outside_sandbox.strip()
+        reason = "" if reason.lower() in ("false", "no", "none", "null", "n/a") else reason
+        access = "host" if reason else self._access(arguments.write)
+        await self._shell.check(arguments.cmd, access)
+
+        def show(text: str) -> None:
+            context.publish(OutputDelta(context.call_id, text))
+
+        async def run() -> Outcome:
+            finished, proposal = await self._shell.run(
+                arguments.cmd, access, arguments.timeout, context.masker, show
+            )
+            sandbox = "none" if access == "host" else self._info.name
+            failed = finished.exit_code != 0 or finished.ended_by != "itself"
+            brief, ending = _ending(finished, arguments.timeout)
+            lines = (
+                UNSANDBOXED if sandbox == "none" else "",
+                finished.text.rstrip("\r\n"),
+                ending,
+                explain(finished.text, failed, access, self._shell, self._info),
+            )
+            return Outcome(
+                "\n".join(filter(None, lines)),
+                brief=f"{brief}, unsandboxed" if sandbox == "none" else brief,
+                is_error=failed,
+                exit_code=finished.exit_code if finished.ended_by == "itself" else None,
+                sandbox=sandbox,
+                proposal=proposal,
+            )
+
+        action = Action(
+            self.name,
+            "command",
+            command=arguments.cmd,
+            writes=WRITES[access],
+            unsandboxed=reason or None,
+        )
+        return Prepared(action, run)
+
+    def _access(self, write: bool) -> Access:
+        if self._info.staged:
+            return "staged"
+        # With no sandbox any command can write, so each is snapshotted for undo.
+        unconfined = self._info.name == "none" and not self._shell.read_only
+        return "direct" if write or unconfined else "live"
+
+
+def _ending(finished: Finished, timeout: float) -> tuple[str, str]:
+    """How it ended, for a person and for the model."""
+    match finished.ended_by:
+        case "itself":
+            return f"exit {finished.exit_code}", f"[exit {finished.exit_code}]"
+        case "timeout":
+            advice = "Give a longer timeout, or use run_background for what does not end."
+            return "timed out", f"[Timed out after {timeout:g} s and was stopped. {advice}]"
+        case "stop":
+            return "stopped", "[Stopped.]"
+
+
+class BackgroundArguments(Struct, frozen=True):
+    cmd: str
+
+
+class RunBackground(Tool[BackgroundArguments]):
+    name = "run_background"
+    description = (
+        "Start a server or watcher (30 min at most). It can write only git-ignored build folders."
+    )
+    arguments = BackgroundArguments
+
+    def __init__(self, shell: Shell, jobs: Jobs, info: SandboxInfo) -> None:
+        self._shell = shell
+        self._jobs = jobs
+        self._info = info
+
+    def summary(self, arguments: BackgroundArguments) -> str:
+        return arguments.cmd
+
+    async def prepare(self, arguments: BackgroundArguments, context: Context) -> Prepared:
+        await self._shell.check(arguments.cmd, "live")
+        self._jobs.check_room()
+        unconfined = self._info.name == "none"
+
+        async def run() -> Outcome:
+            job = await self._jobs.start(arguments.cmd)
+            text = f"Started job {job.id}. Read or stop it with processes."
+            return Outcome(
+                f"{UNSANDBOXED}\n{text}" if unconfined else text,
+                brief=f"job {job.id}{', unsandboxed' if unconfined else ''}",
+                sandbox=self._info.name,
+            )
+
+        writes = WRITES["host" if unconfined else "live"]
+        return Prepared(Action(self.name, "command", command=arguments.cmd, writes=writes), run)
+
+
+class ProcessesArguments(Struct, frozen=True):
+    action: Literal["list", "output", "stop"] | None = None
+    id: int | None = None
+    wait: Annotated[float, Meta(description="Seconds to wait for it to end")] = 0
+
+
+class Processes(Tool[ProcessesArguments]):
+    name = "processes"
+    description = "List background jobs, read one's new output, or stop it."
+    arguments = ProcessesArguments
+
+    def __init__(self, shell: Shell, jobs: Jobs, info: SandboxInfo) -> None:
+        self._shell = shell
+        self._jobs = jobs
+        self._info = info
+
+    def summary(self, arguments: ProcessesArguments) -> str:
+        if arguments.id is None or arguments.action == "list":
+            return arguments.action or "list"
+        return f"{arguments.action or 'output'} {arguments.id}"
+
+    async def prepare(self, arguments: ProcessesArguments, context: Context) -> Prepared:
+        # A note: it touches nothing but jobs that the gate has already let start.
+        action = Action(self.name, "note", preview=self.summary(arguments))
+        if action.preview == "list":
+            return Prepared(action, self._list)
+        if arguments.id is None:
+            raise ToolError(f"{arguments.action} needs the job's id.")
+        if not 0 <= arguments.wait <= LONGEST_SECONDS:
+            raise ToolError(f"wait is in seconds, from 0 to {LONGEST_SECONDS}.")
+        id = self._jobs.get(str(arguments.id)).id
+
+        async def run() -> Outcome:
+            if arguments.action == "stop":
+                await self._jobs.stop(id)
+            else:
+                await self._jobs.wait(id, arguments.wait)
+            job, text = self._jobs.get(id), self._jobs.unread(id)
+            lines = (
+                UNSANDBOXED if self._info.name == "none" else "",
+                text.rstrip("\r\n") or "(no new output)",
+                f"[job {id} {_state(job)}]",
+                explain(text, job.state == "failed", "live", self._shell, self._info),
+            )
+            return Outcome("\n".join(filter(None, lines)), brief=_state(job))
+
+        return Prepared(action, run)
+
+    async def _list(self) -> Outcome:
+        jobs = self._jobs.list()
+        lines = [f"{job.id} {_state(job)}: {one_line(job.command, 200)}" for job in jobs]
+        return Outcome("\n".join(lines) or "No jobs.", brief=count(len(jobs), "job"))
+
+
+def _state(job: Job) -> str:
+    seconds = (job.ended or time.time()) - job.started
+    code = "" if job.exit_code is None else f", exit {job.exit_code}"
+    return f"{job.state.replace('_', ' ')}{code}, {seconds:.0f} s"

@@ -24,9 +24,7 @@ class Blobs:
 
     def path(self, sha256: str) -> Path | None:
         """Where these bytes are, if they are here and whole."""
-        if not _HASH.fullmatch(sha256):
-            return None
-        place = spot(path := self._place(sha256))
+        place = spot(path := self.place(sha256))
         state = place.state(status) if (status := place.status()) else None
         return path if state and state.sha256 == sha256 else None
 
@@ -54,14 +52,14 @@ class Blobs:
                     writer.write(chunk)
             if digest.hexdigest() != sha256:
                 return False
-            private_dir(self._place(sha256).parent)
-            partial.replace(self._place(sha256))
+            private_dir(self.place(sha256).parent)
+            partial.replace(self.place(sha256))
             return True
         finally:
             partial.unlink(missing_ok=True)
 
     def make_durable(self, hashes: Iterable[str]) -> None:
-        if files := {self._place(sha256) for sha256 in hashes}:
+        if files := {self.place(sha256) for sha256 in hashes}:
             for path in (*files, *{file.parent for file in files}, self._folder):
                 sync(path)
 
@@ -72,5 +70,7 @@ class Blobs:
                 if path.name not in keep and path.stat().st_mtime < cutoff:
                     path.unlink()
 
-    def _place(self, sha256: str) -> Path:
-        return self._folder / sha256[:2] / sha256
+    def place(self, sha256: str) -> Path:
+        """Where these bytes would be. A ledger is only text, so the hash may be anything."""
+        name = sha256 if _HASH.fullmatch(sha256) else "invalid"
+        return self._folder / name[:2] / name

@@ -1,6 +1,7 @@
 """The git-ignored build folders, which a command may write where it cannot be staged."""
 
 import os
+import re
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
@@ -8,10 +9,9 @@ from pathlib import Path
 from flywheel_core.workspace.ignores import Ignores
 from flywheel_core.workspace.site import Site
 
-_NAMES = frozenset(
-    "target build _build .build dist out obj node_modules .venv venv .tox .nox .gradle .next .nuxt "
-    ".svelte-kit .turbo .parcel-cache .cache .dart_tool zig-out .zig-cache coverage htmlcov "
-    "cmake-build-debug cmake-build-release .mypy_cache .ruff_cache .pytest_cache".split()
+_NAMES = re.compile(
+    r"target|[._]?build|dist|out|obj|node_modules|cmake-build-.+|zig-out|coverage|htmlcov|\.?venv"
+    r"|\.(tox|nox|gradle|next|nuxt|svelte-kit|turbo|dart_tool|(\w+[-_])?cache)"
 )
 _DEPTH = 3
 _MOST_ENTRIES = 10_000
@@ -29,7 +29,7 @@ def find_build_folders(site: Site) -> tuple[Path, ...]:
                 budget -= 1
                 if not entry.is_dir(follow_symlinks=False):
                     continue
-                if entry.name in _NAMES:
+                if _NAMES.fullmatch(entry.name):
                     found.append(Path(entry.path))
                 elif depth < _DEPTH and not entry.name.startswith("."):
                     pending.append((entry.path, depth + 1))

@@ -121,6 +121,7 @@ class Proposal:
                     f"Someone else has just changed {one_line(', '.join(late), 300)}. "
                     "Nothing was changed. Read it again."
                 )
+        self._site.written |= {change.path: change.after for change in self.changes.files}
         self._write()
         self.applied = True
         self._let_go()

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
+from flywheel_core.model.changes import FileState
 from flywheel_core.workspace.blobs import Blobs
 from flywheel_core.workspace.disk import TEMPORARY, Cursor
 from flywheel_core.workspace.project import Project, common_git_folder, git_folder, read_pointer
@@ -21,6 +22,8 @@ class Site:
         self.project, self.env = project, env
         self.home = home.resolve()
         self._home_name = project.name(self.home)
+        self.written: dict[str, FileState | None] = {}
+        """What Flywheel last put at each path, so that the watcher does not blame an outsider."""
         self.scratch = Scratch(project, self.home, env)
         self.blobs = Blobs((self.home if keep else self.scratch.path) / "blobs")
 

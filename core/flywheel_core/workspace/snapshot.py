@@ -25,7 +25,7 @@ from flywheel_core.workspace.gitdata import is_object, repository_of
 from flywheel_core.workspace.ignores import Ignores
 from flywheel_core.workspace.proposal import Proposal
 from flywheel_core.workspace.site import Site, to_the_end
-from flywheel_core.workspace.steps import Step, Version, in_order, is_folder, sift, version_at
+from flywheel_core.workspace.steps import Step, in_order, is_folder, sift, version_at
 
 SNAPSHOT_BYTES = 4 << 30
 """A project with more than this, not counting what git ignores, cannot have a writing run."""
@@ -145,11 +145,12 @@ class Snapshot:
             lost = not is_folder(before) and None in (before.source, after.source)
             if stamp(seen.status) == stamp(status) if lost else same_content(before, after):
                 return None
-        if before and after and is_index(self._site, path):
-            staged = staged_in(self._site, path, before.source)
-            if staged and staged == staged_in(self._site, path, after.source):
+        step = Step(path, before, after, stamp(status) if status else None)
+        if after and is_index(self._site, path) and (staged := staged_in(self._site, path, place)):
+            if before and staged == staged_in(self._site, path, before.source):
                 return None
-        return Step(path, before, after, stamp(status) if status else None)
+            return replace(step, still_same=lambda: staged == staged_in(self._site, path, place))
+        return step
 
     def _release(self) -> None:
         self._marker.unlink(missing_ok=True)
@@ -157,7 +158,7 @@ class Snapshot:
 
 
 class _InPlace(Proposal):
-    """Its steps have happened, so each `found` is of the `after` side."""
+    """Its steps have happened, so each `found` and `still_same` is of the `after` side."""
 
     def __init__(
         self, site: Site, steps: Sequence[Step], release: Callable[[], None] | None
@@ -192,6 +193,10 @@ class _InPlace(Proposal):
         ]
         with self._site.cursor() as cursor:
             steps, stuck = sift(self._back, cursor, lost)
+            # Hooks and configuration go back even if the rest of their repository cannot.
+            alone = [step for step in self._back if step.repository in stuck and not step.bulk]
+            more, _ = sift([replace(step, repository=None) for step in alone], cursor, lost)
+        steps = in_order(steps + more)
         self._site.apply(steps)
         self.stuck = tuple(stuck)
 

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from flywheel_core.model.actions import Target
-from flywheel_core.model.changes import ChangeSet
+from flywheel_core.model.changes import ChangeSet, DiffScope, FileDiff
 from flywheel_core.model.errors import ToolError
 from flywheel_core.model.text import one_line
 from flywheel_core.workspace.builds import find_build_folders
+from flywheel_core.workspace.differences import Differences
 from flywheel_core.workspace.disk import file_state, parent_of
+from flywheel_core.workspace.outside import Outside
 from flywheel_core.workspace.project import Project
 from flywheel_core.workspace.proposal import Proposal
 from flywheel_core.workspace.recovery import recover
@@ -20,6 +22,7 @@ from flywheel_core.workspace.site import Site, to_the_end
 from flywheel_core.workspace.snapshot import Copies, Snapshot
 from flywheel_core.workspace.stage import Stage
 from flywheel_core.workspace.steps import Step, Version
+from flywheel_core.workspace.watcher import watch
 
 T = TypeVar("T")
 
@@ -32,6 +35,8 @@ class Workspace:
         self.project, self.keep = project, keep
         self._site = Site(project, home, env, keep)
         self._copies = Copies(self._site)
+        self._outside = Outside(self._site)
+        self._differences = Differences(self._site, self._outside)
 
     def propose_write(self, target: Target, content: bytes, before: bytes | None) -> Proposal:
         """`before` is what was read from the file, or None if there was none."""
@@ -73,6 +78,26 @@ class Workspace:
     async def reverse(self, sets: Sequence[ChangeSet], overwrite: bool = False) -> Proposal:
         """Take back `sets`, given oldest first, as one change."""
         return await _attempt("take the change back", lambda: reverse(self._site, sets, overwrite))
+
+    async def diff(self, sets: Sequence[ChangeSet], scope: DiffScope) -> tuple[FileDiff, ...]:
+        """The start of the scope against the disk. `sets` are the agent's changes in it."""
+        return await asyncio.to_thread(self._differences.diff, sets, scope)
+
+    async def revert(
+        self, sets: Sequence[ChangeSet], scope: DiffScope, path: str, hunk_id: str | None
+    ) -> Proposal:
+        """Take back one hunk of `diff`, or the whole file."""
+        return await _attempt(
+            "revert", lambda: self._differences.revert(sets, scope, path, hunk_id)
+        )
+
+    def mark_turn(self) -> None:
+        """A turn begins: earlier outside edits leave the "turn" diff."""
+        self._outside.mark_turn()
+
+    async def watch(self, on_change: Callable[[], None]) -> None:
+        """Until cancelled. `on_change` is called once when watching has begun, then on changes."""
+        await watch(self._site, self._outside, on_change)
 
     async def read_blob(self, sha256: str) -> bytes | None:
         return await _attempt("read a saved copy", lambda: self._site.blobs.read(sha256))

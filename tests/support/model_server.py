@@ -9,8 +9,11 @@ from collections import deque
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.support.model_claude import Converse, Messages
+from tests.support.model_gemini import Gemini
 from tests.support.model_listings import describe
-from tests.support.model_openai import Chat
+from tests.support.model_ollama import Ollama
+from tests.support.model_openai import Chat, Responses
 from tests.support.model_script import (
     Call,
     Exchange,
@@ -27,7 +30,7 @@ from tests.support.model_script import (
 
 __all__ = ["Call", "ModelServer", "call", "fail", "raw", "reply", "say"]
 
-WIRES = (Chat(),)
+WIRES = (Chat(), Responses(), Messages(), Gemini(), Converse(), Ollama())
 
 
 class ModelServer:

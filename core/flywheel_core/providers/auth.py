@@ -26,4 +26,11 @@ class _KeyInHeader:
 
 
 def authenticator(endpoint: Endpoint, env: Mapping[str, str]) -> Authenticator:
-    return _KeyInHeader(endpoint.auth, endpoint.key)
+    if endpoint.key or endpoint.auth not in ("aws", "google"):
+        return _KeyInHeader(endpoint.auth, endpoint.key)
+    if endpoint.key_withheld:
+        return _KeyInHeader(endpoint.auth, None)
+
+    from flywheel_core.providers.cloud_auth import AwsSigner, GoogleToken
+
+    return AwsSigner(env) if endpoint.auth == "aws" else GoogleToken(env)

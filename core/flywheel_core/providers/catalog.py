@@ -1,5 +1,6 @@
 """The backends, as data. Adding an OpenAI-compatible vendor is one row."""
 
+import re
 from collections.abc import Mapping
 from typing import Literal
 
@@ -43,6 +44,8 @@ class Backend(Struct, frozen=True):
     model_env: str | None = None
     window: int | None = None
     quirks: frozenset[Quirk] = frozenset()
+    price_list: str | None = None
+    """Its id in the genai-prices table."""
     setup: str = ""
     """How to make it ready, where that takes more than a key."""
     warning: str = ""
@@ -83,6 +86,7 @@ _ROWS = (
         url_env="OPENAI_BASE_URL",
         key_env="OPENAI_API_KEY",
         model="gpt-6.2-sol",
+        price_list="openai",
     ),
     Backend(
         "anthropic",
@@ -93,6 +97,7 @@ _ROWS = (
         key_env="ANTHROPIC_API_KEY",
         auth="x-api-key",
         model="claude-sonnet-5-6",
+        price_list="anthropic",
     ),
     Backend(
         "gemini",
@@ -102,13 +107,16 @@ _ROWS = (
         url_env="GOOGLE_GEMINI_BASE_URL",
         key_env="GEMINI_API_KEY",
         auth="x-goog-api-key",
-        model="gemini-flash-latest",
+        model="gemini-3.8-flash",
+        price_list="google",
     ),
     Backend(
         "deepseek",
         "DeepSeek",
         url="https://api.deepseek.com",
         key_env="DEEPSEEK_API_KEY",
+        model="deepseek-v4-pro",
+        price_list="deepseek",
         quirks=frozenset({"reasoning_required", "thinking_switch"}),
     ),
     Backend(
@@ -117,6 +125,7 @@ _ROWS = (
         url="https://openrouter.ai/api/v1",
         key_env="OPENROUTER_API_KEY",
         model="openrouter/auto",
+        price_list="openrouter",
         quirks=frozenset({"reasoning_object", "cache_marker"}),
     ),
     Backend(
@@ -124,7 +133,8 @@ _ROWS = (
         "GLM",
         url="https://api.z.ai/api/paas/v4",
         key_env="GLM_API_KEY",
-        model="glm-5",
+        model="glm-5.3",
+        price_list="zai",
         quirks=frozenset({"keep_thinking"}),
     ),
     Backend(
@@ -140,6 +150,7 @@ _ROWS = (
         url_env="AZURE_OPENAI_ENDPOINT",
         key_env="AZURE_OPENAI_API_KEY",
         model_env="AZURE_OPENAI_DEPLOYMENT",
+        price_list="azure",
         quirks=frozenset({"completion_tokens"}),
         setup="Set AZURE_OPENAI_ENDPOINT, AZURE_OPENAI_API_KEY and AZURE_OPENAI_DEPLOYMENT.",
     ),
@@ -151,6 +162,7 @@ _ROWS = (
         key_env="AWS_BEARER_TOKEN_BEDROCK",
         auth="aws",
         model_env="BEDROCK_MODEL",
+        price_list="aws",
         setup="Set AWS_REGION and BEDROCK_MODEL, with AWS keys, AWS_PROFILE or "
         "AWS_BEARER_TOKEN_BEDROCK.",
     ),
@@ -162,6 +174,7 @@ _ROWS = (
         auth="google",
         model="gemini-3.8-flash",
         model_env="VERTEX_MODEL",
+        price_list="google",
         quirks=frozenset({"vertex"}),
         setup="Set VERTEX_PROJECT, VERTEX_LOCATION and VERTEX_MODEL, with VERTEX_ACCESS_TOKEN, "
         "GOOGLE_APPLICATION_CREDENTIALS or `gcloud auth login`.",
@@ -191,6 +204,21 @@ _ROWS = (
 
 BACKENDS: Mapping[str, Backend] = {row.name: row for row in _ROWS}
 """In the order in which one is chosen when none is pinned."""
+
+# The price table has these too, but loading it costs more memory than all the rest of Flywheel.
+_WINDOWS = (
+    (r"claude-(opus|sonnet|haiku|fable|mythos)-5|deepseek-(v4|flash)|glm-5\.[2-9]", 1_000_000),
+    (r"gemini-(2\.5|3(\.\d+)?)-(flash|pro)(-lite|-preview)?$|gpt-4\.1", 1_000_000),
+    (r"gpt-6(\.\d+)?-(astra|sol|terra|luna)", 1_050_000),
+    (r"gpt-5(\.\d+)?(-mini|-nano|-pro|-codex)?$", 400_000),
+    (r"claude-(3|opus|sonnet|haiku)|glm-5", 200_000),
+    (r"gpt-4o(-mini)?$|gpt-oss|deepseek-v3", 128_000),
+)
+
+
+def known_window(model: str) -> int | None:
+    """The context window of a hosted model of a well-known family."""
+    return next((size for family, size in _WINDOWS if re.search(family, model.lower())), None)
 
 
 def all_backends(custom: Mapping[str, CustomProvider]) -> dict[str, Backend]:

@@ -3,32 +3,135 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from flywheel_core.config.settings import Settings
 from flywheel_core.model.errors import ConfigError, ModelError
 from flywheel_core.model.messages import ModelInfo
-from flywheel_core.providers.catalog import all_backends
-from flywheel_core.providers.endpoint import locate
-from flywheel_core.providers.model import Model
+from flywheel_core.model.text import one_line
+from flywheel_core.providers.catalog import Backend, all_backends, known_window
+from flywheel_core.providers.endpoint import locate, not_set_up, pinned
+from flywheel_core.providers.failures import Failure
+from flywheel_core.providers.inspection import OLLAMA_WINDOW, Traits, inspect
+from flywheel_core.providers.model import Model, explained
+from flywheel_core.providers.retry import retrying, unattended
 from flywheel_core.providers.server import Server
+from flywheel_core.providers.survey import BackendState, probe, survey
 from flywheel_core.providers.wires.base import Profile
 
 if TYPE_CHECKING:
     from flywheel_core.config.keys import Keys
 
-__all__ = ["Model", "connect"]
+__all__ = ["BackendState", "Model", "connect", "survey"]
+
+_NO_MODEL = """\
+No model is connected. To connect one:
+  - run `flywheel setup`, or
+  - start a local server (Ollama, LM Studio or llama.cpp), or
+  - set a key such as OPENAI_API_KEY, ANTHROPIC_API_KEY or GEMINI_API_KEY.
+`flywheel doctor` shows what was tried. `--backend mock` runs a scripted demo."""
+_NO_LOCAL_MODEL = (
+    "No local model is running, and --local-only rules out hosted ones. Start Ollama, LM Studio "
+    "or llama.cpp. `flywheel doctor` shows what was tried."
+)
 
 
-async def connect(settings: Settings, env: Mapping[str, str], keys: Keys) -> Model:
-    if not settings.provider:
-        raise ModelError("no_model", "No model is connected. Run `flywheel setup`.")
-    row = all_backends(settings.providers).get(settings.provider)
-    if row is None:
-        raise ConfigError(f"There is no backend named {settings.provider}.")
-    server = await asyncio.to_thread(lambda: Server(locate(row, settings, env, keys), env))
+async def connect(
+    settings: Settings, env: Mapping[str, str], keys: Keys, private: Sequence[Path] = ()
+) -> Model:
+    """`private` holds the folders that a program with tools of its own must not see."""
+    rows = all_backends(settings.providers)
+    name = pinned(settings, env) or await _choose(list(rows.values()), settings, env, keys)
+    if (row := rows.get(name) or rows.get(name.lower())) is None:
+        near = "".join(f" Did you mean {guess}?" for guess in get_close_matches(name, rows, 1))
+        raise ConfigError(
+            f'There is no backend named "{one_line(name)}".{near} The backends: {", ".join(rows)}.'
+        )
+    if row.kind == "demo":
+        from flywheel_core.providers.demo import Demo
+
+        info = ModelInfo(row.name, "demo", settings.context_window, local=True, scripted=True)
+        return Model(info, Demo(), Profile("demo", Settings()), env, lambda _: "")
+    if row.kind == "program":
+        from flywheel_core.providers.programs import connect_program
+
+        _allow_hosted(row.title, settings)
+        return await connect_program(row, settings, env, private)
+
+    endpoint = await asyncio.to_thread(locate, row, settings, env, keys)
+    if not endpoint.local:
+        _allow_hosted(row.title, settings)
+    try:
+        server = await asyncio.to_thread(Server, endpoint, env)
+        try:
+            if unattended(env):
+                return await retrying(lambda: _model(server, settings, env), lambda _: None, True)
+            return await _model(server, settings, env)
+        except BaseException:
+            await server.close()
+            raise
+    except Failure as failure:
+        raise explained(failure, endpoint.advice) from None
+
+
+def _allow_hosted(title: str, settings: Settings) -> None:
+    if settings.local_only:
+        raise ModelError(
+            "no_model",
+            f"{title} counts as hosted, and --local-only rules that out. Choose a model on ollama, "
+            "lmstudio or llamacpp (which is any local OpenAI-compatible server).",
+        )
+
+
+async def _choose(
+    rows: list[Backend], settings: Settings, env: Mapping[str, str], keys: Keys
+) -> str:
+    if settings.api_key:
+        raise ConfigError("A key was given, but not whose it is. Add --backend or `provider`.")
+    rows = [row for row in rows if not row.warning]
+    rows.sort(key=lambda row: ("local", "hosted", "program").index(row.kind))
+    states = await asyncio.gather(*(probe(row, settings, env, keys) for row in rows))
+    ready = [(row, state) for row, state in zip(rows, states, strict=True) if state.ready]
+    if not ready:
+        raise ModelError("no_model", _NO_LOCAL_MODEL if settings.local_only else _NO_MODEL)
+    if wanted := settings.model:
+        # A server that has this model, then a provider of its family, then one that might.
+        ready.sort(
+            key=lambda pair: (
+                not {wanted, f"{wanted}:latest"} & set(pair[1].models),
+                (pair[0].model or "").partition("-")[0] != wanted.partition("-")[0],
+                pair[0].kind != "hosted",
+            )
+        )
+    return ready[0][0].name
+
+
+async def _model(server: Server, settings: Settings, env: Mapping[str, str]) -> Model:
     endpoint = server.endpoint
-    name = endpoint.model or (await server.list_models())[0]
-    info = ModelInfo(row.name, name, settings.context_window, endpoint.local)
-    return Model(info, server, Profile(name, settings, endpoint.quirks), env, endpoint.advice)
+    row = endpoint.backend
+    name = endpoint.model
+    if not name:
+        offered = [] if row.model_env else await server.list_models()
+        if not (name := next((model for model in offered if "embed" not in model.lower()), None)):
+            raise not_set_up(row, "has no model to use; name one with --model")
+    traits = await inspect(server, name)
+    if traits is None and endpoint.wire == "ollama":
+        if settings.local_only:  # It might be one that Ollama relays to its hosted service.
+            raise Failure("not_found", f"Ollama does not describe a model named {one_line(name)}.")
+        traits = Traits(OLLAMA_WINDOW)
+    traits = traits or Traits()
+    if traits.hosted:
+        _allow_hosted(name, settings)
+    local = endpoint.local and not traits.hosted
+    window = settings.context_window or row.window or traits.window
+    window = window or (None if local else known_window(name))
+    quirks = endpoint.quirks | traits.quirks
+    if settings.tool_calls == "native":
+        quirks -= {"no_tools"}
+    if endpoint.wire == "anthropic":
+        quirks |= {"no_temperature"}
+    info = ModelInfo(row.name, name, window, local)
+    return Model(info, server, Profile(name, settings, quirks, window), env, endpoint.advice)

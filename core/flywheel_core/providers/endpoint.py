@@ -14,6 +14,7 @@ from flywheel_core.config.settings import Settings
 from flywheel_core.model.errors import ConfigError, ModelError, ModelFault
 from flywheel_core.providers.catalog import BACKENDS, Backend, Quirk, WireName
 from flywheel_core.providers.http import is_loopback, is_nearby
+from flywheel_core.providers.retry import switched_on
 
 if TYPE_CHECKING:
     from flywheel_core.config.keys import Keys
@@ -73,6 +74,15 @@ class Endpoint(Struct, frozen=True):
         return f"{step} {row.warning}".strip()
 
 
+def pinned(settings: Settings, env: Mapping[str, str]) -> str | None:
+    """The backend that the user named, if any. An address alone names a compatible server."""
+    switches = {f"CLAUDE_CODE_USE_{name.upper()}": name for name in BACKENDS}
+    on = [switch for switch in switches if switched_on(env, switch)]
+    if len(on) > 1:
+        raise ConfigError(f"{' and '.join(on)} are set together. Unset all but one.")
+    return settings.provider or (switches[on[0]] if on else "openai" if settings.base_url else None)
+
+
 def how_to_set_up(row: Backend) -> str:
     if row.setup and row.kind != "local":
         return row.setup
@@ -119,7 +129,7 @@ def locate(row: Backend, settings: Settings, env: Mapping[str, str], keys: Keys)
 
 
 def not_set_up(row: Backend, lack: str) -> ModelError:
-    return ModelError("no_model", f"{row.title} {lack}. {how_to_set_up(row)}")
+    return ModelError("no_model", f"{row.title} {lack}. {row.setup or how_to_set_up(row)}")
 
 
 def _variable(env: Mapping[str, str], name: str | None) -> str:

@@ -57,6 +57,12 @@ class Model:
         self._endless = unattended(env)
         self._advice = advice
         self._call_ids: set[str] = set()
+        asked: Mapping[Quirk, bool] = {
+            "no_tools": profile.settings.tool_calls == "auto",
+            "no_thinking": profile.settings.enable_extended_thinking,
+            "no_temperature": profile.settings.temperature is not None,
+        }
+        self._untold = [quirk for quirk in asked if asked[quirk] and quirk in profile.quirks]
 
     @property
     def secrets(self) -> tuple[str, ...]:
@@ -84,6 +90,8 @@ class Model:
     async def _attempt(self, request: Request, publish: Publish) -> Completion:
         """Send the request, and again at once for each thing that the server says it lacks."""
         while True:
+            while self._untold:
+                publish(Notice(_WORTH_SAYING[self._untold.pop()]))
             profile = self._profile
             calls = profile.settings.tool_calls
             sent = repaired(request, self.info, images="no_images" not in profile.quirks)
@@ -101,7 +109,7 @@ class Model:
                 log.debug("%s has the quirk %s: %s", self.info.label, quirk, failure)
                 self._profile = replace(profile, quirks=profile.quirks | {quirk})
                 if quirk in _WORTH_SAYING:
-                    publish(Notice(_WORTH_SAYING[quirk]))
+                    self._untold.append(quirk)
 
     def _with_unique_ids(self, completion: Completion, request: Request) -> Completion:
         """Some servers give no ids, and some start again from the same one in every reply."""

@@ -122,6 +122,12 @@ class Decoder(ABC):
         self.block(key, kind).pieces.append(text)
         self._publish(TextDelta(text) if kind == "text" else ThinkingDelta(text))
 
+    def sign(self, key: Hashable, piece: str | None) -> None:
+        """Add to the signature of a block of thinking, which may have no text."""
+        if piece:
+            opaque = self.block(key, "thinking").opaque
+            opaque["signature"] = opaque.get("signature", "") + piece
+
     def add_arguments(self, block: Block, arguments: Any) -> None:
         """Takes a fragment of JSON text, or the value itself, as some servers send it."""
         if arguments is not None:

@@ -1,0 +1,202 @@
+"""Anthropic's Messages API, at Anthropic or on Vertex AI."""
+
+from collections.abc import Sequence
+from urllib.parse import quote, urlencode
+
+from flywheel_core.model.events import Publish
+from flywheel_core.model.messages import (
+    AssistantMessage,
+    Image,
+    Json,
+    Message,
+    ReplyPart,
+    Request,
+    Stop,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolMessage,
+    UserMessage,
+)
+from flywheel_core.providers.wires.base import (
+    Decoder,
+    Page,
+    Post,
+    Profile,
+    Wire,
+    alternating,
+    given,
+    reported,
+    total,
+)
+from flywheel_core.providers.wires.framing import ServerSentEvents
+
+VERSION = "2026-10-21"
+BINDING_BETA = "thinking-binding-controls-2026-08-01"
+MAX_TOKENS = 32_000
+_SMALLEST_BUDGET = 1024
+_CACHE = {"type": "ephemeral"}
+_STOPS: dict[str, Stop] = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "refusal",
+}
+
+
+def encode(request: Request, profile: Profile) -> Post:
+    cache = _CACHE if profile.cache else None
+    tools = [
+        {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+        for tool in request.tools
+    ]
+    system = given(type="text", text=request.system, cache_control=cache)
+    body = given(
+        max_tokens=profile.settings.max_tokens or MAX_TOKENS,
+        system=[system] if request.system else None,
+        tools=tools or None,
+        messages=alternating(map(_turn, request.messages), "content"),
+        cache_control=cache,
+        stream=True,
+        **thinking_options(request.messages, profile),
+    )
+    headers = {"anthropic-beta": BINDING_BETA} if "drop_unbound" in profile.quirks else {}
+    if "vertex" in profile.quirks:
+        path = f"/models/{quote(profile.model, safe='@')}:streamRawPredict"
+        return Post(path, {"anthropic_version": VERSION, **body}, headers)
+    return Post("/v1/messages", {"model": profile.model, **body}, headers)
+
+
+def thinking_options(messages: Sequence[Message], profile: Profile) -> Json:
+    """Claude's `thinking` and `output_config`, wherever it is served."""
+    options: Json = {"output_config": {"effort": profile.effort}} if profile.effort else {}
+    if "thinking_budget" in profile.quirks:
+        budget = min(profile.thinking_budget, (profile.settings.max_tokens or MAX_TOKENS) - 1)
+        if profile.thinking and budget >= _SMALLEST_BUDGET and _turn_began_thinking(messages):
+            options["thinking"] = {"type": "enabled", "budget_tokens": budget}
+    elif profile.thinking or "drop_unbound" in profile.quirks:
+        options["thinking"] = {"type": "adaptive", "display": "summarized"}
+        if "drop_unbound" in profile.quirks:
+            options["thinking"]["block_binding"] = {"prefix_mismatch_behavior": "drop_block"}
+    return options
+
+
+def _turn_began_thinking(messages: Sequence[Message]) -> bool:
+    """With a budget, thinking cannot be switched on in the middle of a run of tool calls."""
+    first = None
+    for message in reversed(messages):
+        if isinstance(message, AssistantMessage):
+            if not any(isinstance(part, ToolCall) for part in message.parts):
+                break
+            first = message
+    return first is None or (isinstance(first.parts[0], Thinking) and not first.before_reset)
+
+
+def _turn(message: Message) -> tuple[str, list[Json]]:
+    match message:
+        case UserMessage():
+            return "user", _blocks(message.parts)
+        case AssistantMessage():
+            return "assistant", _blocks(message.parts, thinking=not message.before_reset)
+        case ToolMessage():
+            content = _blocks((Text(message.text), *message.images))
+            result = given(
+                type="tool_result",
+                tool_use_id=message.call_id,
+                content=content if message.images else message.text,
+                is_error=message.is_error or None,
+            )
+            return "user", [result]
+
+
+def _blocks(parts: Sequence[ReplyPart | Image], thinking: bool = False) -> list[Json]:
+    blocks: list[Json] = []
+    for part in parts:
+        match part:
+            case Text():
+                blocks.append({"type": "text", "text": part.text})
+            case Image():
+                source = {"type": "base64", "media_type": part.media_type, "data": part.base64}
+                blocks.append({"type": "image", "source": source})
+            case ToolCall():
+                blocks.append(
+                    {"type": "tool_use", "id": part.id, "name": part.name, "input": part.arguments}
+                )
+            case Thinking(text, opaque):
+                if thinking and opaque and "data" in opaque:
+                    blocks.append({"type": "redacted_thinking", **opaque})
+                elif thinking and opaque:
+                    blocks.append({"type": "thinking", "thinking": text, **opaque})
+    return blocks
+
+
+class MessagesDecoder(Decoder):
+    def __init__(self, publish: Publish) -> None:
+        super().__init__(publish)
+        self._counts: Json = {}
+        self._reason = ""
+
+    def decode(self, event: Json) -> None:
+        match event.get("type"):
+            case "message_start":
+                self._count(event["message"].get("usage"))
+            case "content_block_start":
+                self._start(event["index"], event["content_block"])
+            case "content_block_delta":
+                self._delta(event["index"], event["delta"])
+            case "message_delta":
+                self._reason = event["delta"].get("stop_reason") or self._reason
+                self._count(event.get("usage"))
+            case "message_stop":
+                self.stop, self.ended = _STOPS.get(self._reason, "end"), True
+                if self._reason == "schema_enforcement_failed":
+                    self.void_calls = "The call does not fit the tool's schema. Send it again."
+
+    def _start(self, index: int, content: Json) -> None:
+        match content["type"]:
+            case "text" | "thinking" as kind:
+                self.write(index, kind, content.get(kind))
+                self.sign(index, content.get("signature"))
+            case "redacted_thinking":
+                self.block(index, "thinking").opaque["data"] = content["data"]
+            case "tool_use":
+                block = self.block(index, "call")
+                block.id, block.name = str(content.get("id") or ""), str(content["name"])
+                self.add_arguments(block, content.get("input") or None)
+
+    def _delta(self, index: int, delta: Json) -> None:
+        match delta["type"]:
+            case "text_delta":
+                self.write(index, "text", delta["text"])
+            case "thinking_delta":
+                self.write(index, "thinking", delta["thinking"])
+            case "signature_delta":
+                self.sign(index, delta["signature"])
+            case "input_json_delta" if index in self.blocks:
+                self.add_arguments(self.blocks[index], delta["partial_json"])
+
+    def _count(self, usage: Json | None) -> None:
+        """Later counts are running totals: they replace earlier ones."""
+        counts = self._counts = self._counts | given(**(usage or {}))
+        read, written = (counts.get(f"cache_{kind}_input_tokens") for kind in ("read", "creation"))
+        self.usage = reported(
+            input=total(counts.get("input_tokens"), read, written),
+            output=counts.get("output_tokens"),
+            cached=read,
+            cache_written=written,
+            reasoning=counts.get("output_tokens_details", {}).get("thinking_tokens"),
+        )
+
+
+def page(listing: Json) -> Page:
+    more = listing.get("has_more") and urlencode({"limit": 1000, "after_id": listing["last_id"]})
+    return Page([model["id"] for model in listing["data"]], more or None)
+
+
+WIRE = Wire(
+    encode,
+    ServerSentEvents,
+    MessagesDecoder,
+    "/v1/models?limit=1000",
+    page,
+    {"anthropic-version": VERSION},
+)

@@ -55,6 +55,8 @@ class Choice:
     overlay: bool
     failures: tuple[str, ...]
     """Why each one that was tried before it did not count."""
+    narrowed: bool = False
+    """None of those that the user named works, and others were not tried."""
 
 
 async def choose(
@@ -81,7 +83,7 @@ async def choose(
             failures.append(f"{name}: {one_line(str(error), 200).rstrip('.')}")
         else:
             return Choice(sandbox, overlay, tuple(failures))
-    return Choice(None, False, tuple(failures))
+    return Choice(None, False, tuple(failures), narrowed=asked in LINUX)
 
 
 def find_program(name: str, workspace: Workspace, env: Mapping[str, str]) -> str | None:

@@ -16,7 +16,7 @@ from flywheel_core.process import environment
 from flywheel_core.process.low_integrity import command_line
 from flywheel_core.process.output import Output
 from flywheel_core.process.policy import Policy, outermost, under
-from flywheel_core.process.probe import Choice, choose, find_program
+from flywheel_core.process.probe import BACKEND, Choice, choose, find_program
 from flywheel_core.process.running import Finished, Running
 from flywheel_core.process.scratch import Scratch
 from flywheel_core.process.tree import Supervised, Tree
@@ -86,7 +86,7 @@ class Shell:
         choice = await self._chosen()
         problem = "; ".join(choice.failures) or None
         if choice.sandbox is None:
-            label = "unsandboxed" if self._unsandboxed_allowed() else "no sandbox"
+            label = "unsandboxed" if self._unsandboxed_allowed(choice) else "no sandbox"
             return SandboxInfo("none", False, label, self._absence(choice))
         how = "read-only" if self.read_only else "staged" if choice.overlay else "no overlay"
         label = f"{choice.sandbox.name}, {how}{'' if self.network else ', no network'}"
@@ -95,12 +95,14 @@ class Shell:
     async def check(self, command: str, access: Access) -> None:
         """Raise `ToolError` if the command cannot be run this way."""
         _check_text(command)
+        if not (cwd := self._workspace.project.cwd).is_dir():
+            raise ToolError(f"The working folder {cwd} no longer exists. Make it again first.")
         if access in ("host", "direct") and self.read_only:
             raise ToolError("Commands may not write in this session (--sandbox read-only).")
         if access == "host" and not self.network:
             raise ToolError("Commands may not leave the sandbox in this session (--no-network).")
         choice = await self._chosen()
-        if access != "host" and not choice.sandbox and not self._unsandboxed_allowed():
+        if access != "host" and not choice.sandbox and not self._unsandboxed_allowed(choice):
             raise ToolError(self._absence(choice))
 
     async def run(
@@ -255,18 +257,19 @@ class Shell:
         shell = find_program("bash", self._workspace, self._env)
         return [os.path.realpath(shell) if shell else "/bin/sh", "-c", "--", command]
 
-    def _unsandboxed_allowed(self) -> bool:
-        return self._env.get(ALLOW_UNSANDBOXED) == "1" and self.may_leave
+    def _unsandboxed_allowed(self, choice: Choice) -> bool:
+        return self._env.get(ALLOW_UNSANDBOXED) == "1" and self.may_leave and not choice.narrowed
 
     def _absence(self, choice: Choice) -> str:
         why = "; ".join(choice.failures) or f"none is known for {sys.platform}"
-        if self._unsandboxed_allowed():
+        if self._unsandboxed_allowed(choice):
             return f"No sandbox works here ({why}), so commands run unsandboxed."
         ways = ["install bubblewrap"] if sys.platform == "linux" else []
-        ways.append(
-            f"set {ALLOW_UNSANDBOXED}=1 to run them unconfined"
-            + ("" if self.may_leave else ", without --sandbox read-only and --no-network")
-        )
+        if choice.narrowed:
+            ways.append(f"unset {BACKEND}")
+        else:
+            limits = "" if self.may_leave else ", without --sandbox read-only and --no-network"
+            ways.append(f"set {ALLOW_UNSANDBOXED}=1 to run them unconfined{limits}")
         return (
             f"No sandbox works here ({why}), so commands are refused. "
             f"The user can {', or '.join(ways)}."

@@ -1,0 +1,61 @@
+"""When the suite runs as root, the sandbox tests run once more as an ordinary user."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.programs import CHECKOUT, missing, need
+
+NOBODY = 65534
+AS_NOBODY = {"user": NOBODY, "group": NOBODY, "extra_groups": []}
+
+
+def usable_python():
+    """One of this version that the user can run; root's own is often in a closed home."""
+    for python in (sys.executable, f"/usr/bin/python3.{sys.version_info.minor}"):
+        if subprocess.run(["/usr/bin/test", "-x", python], **AS_NOBODY).returncode == 0:
+            return python
+    return missing("no Python of this version can be run by an ordinary user")
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="the whole suite is running as an ordinary user")
+@pytest.mark.parametrize("backend", ["bubblewrap", "landlock"])
+def test_the_same_holds_for_an_ordinary_user(backend):
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        # A copy, since the checkout too may be closed to that user.
+        for part in ("core", "tests"):
+            shutil.copytree(CHECKOUT / part, folder / part, ignore=shutil.ignore_patterns("*.pyc"))
+        shutil.copy(CHECKOUT / "pyproject.toml", folder)
+        os.chown(folder, NOBODY, NOBODY)
+        venv = [usable_python(), "-m", "venv", "--without-pip", folder / "venv"]
+        subprocess.run(venv, check=True, cwd=folder, **AS_NOBODY)
+        (packages,) = folder.glob("venv/lib/*/site-packages")
+        installed = Path(pytest.__file__).parents[1]
+        if subprocess.run(["/usr/bin/test", "-r", installed], **AS_NOBODY).returncode:
+            missing("the installed packages cannot be read by an ordinary user")
+        (packages / "paths.pth").write_text(f"{folder / 'core'}\n{installed}\n")
+
+        pytest_run = [folder / "venv/bin/python", "-m", "pytest", "-q", "-p", "no:cacheprovider"]
+        files = [f"tests/process/test_{topic}.py" for topic in ("confinement", "lifetime", "jobs")]
+        result = subprocess.run(
+            [*pytest_run, f"--basetemp={folder / 't'}", "-k", f"{backend} and not plain", *files],
+            cwd=folder,
+            env={
+                "PATH": f"{Path(need('bwrap')).parent}:/usr/bin:/bin",
+                "HOME": name,
+                "LANG": "C.UTF-8",
+                "CI": os.environ.get("CI", ""),
+            },
+            capture_output=True,
+            text=True,
+            **AS_NOBODY,
+        )
+    assert result.returncode == 0, result.stdout + result.stderr
+    if " passed" not in result.stdout:
+        missing(f"{backend} does not work for an ordinary user here")

@@ -132,6 +132,10 @@ def test_markdown_leaves_names_html_and_addresses_in_view():
     ]
 
 
+def test_nesting_past_the_limit_loses_no_text():
+    assert drawn(md.markdown("> " * 30 + "deep\n\nafter"))[0].endswith("deep")
+
+
 def test_a_table_wraps_and_then_becomes_records():
     lines = md.markdown("| Name | Notes |\n|--|--|\n| 中文 | one two three four five |")
     assert drawn(lines, 20) == [

@@ -81,6 +81,17 @@ async def test_a_new_diff_keeps_the_readers_place():
         await sees(pane, "z.py  +201 new\n── line 1")
 
 
+@pytest.mark.parametrize("layout", [[], ["v"]])
+async def test_search_finds_both_sides_of_a_long_hunk(layout):
+    pane = diff_of(file_diff("a.py", OLD, OLD.replace("value", "other")))
+    async with showing(pane, 80, focus=True) as pilot:
+        await pilot.press(*layout, "slash", *"_120", "enter")
+        await sees(pane, "- value_120")
+        await pilot.press("n", "b")
+        await sees(pane, "+ other_120")
+        assert pilot.app.posted == ["/blame a.py:120"]
+
+
 def test_word_marks_cover_only_what_differs():
     assert changed_words("total / (n + 1)", "total / (n + 20)") == ([(13, 14)], [(13, 15)])
     assert changed_words("import os", "return [x for y]") == ([], [])

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
-from flywheel_widgets.lines.line import Line, Part, Rule, split
+from flywheel_widgets.lines.line import Line, Part, Rule, plain, split
 from flywheel_widgets.lines.syntax import Code, CodeLine
 from flywheel_widgets.lines.table import Cell, table
 
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 LONGEST_TAIL = 1500
 """While a reply arrives, at most about this many characters are parsed for a frame."""
+DEEPEST = 24
+"""The parser drops what is nested deeper, so such a text is shown as it was written."""
 
 _INLINE_ROLES = {"strong": "bold", "em": "italic", "s": "strike", "link": "link"}
 _MARKERS = re.compile(r"(?:\s*(?:>|[-*+]\s|\d+[.)]\s))*\s*")
@@ -25,7 +27,9 @@ _QUOTE: Part = ("▍ ", "faint")
 
 
 def markdown(text: str) -> list[Line]:
-    return _Renderer().render(_parser().parse(text))
+    tokens = _parser().parse(text)
+    too_deep = any(token.level >= DEEPEST - 1 for token in tokens)
+    return plain(text) if too_deep else _Renderer().render(tokens)
 
 
 class Stream:
@@ -141,6 +145,8 @@ class _Renderer:
                     if self._markers:
                         self._add(Line())
                     self._indent.pop()
+                case _:
+                    pass
         return self._lines
 
     def _space(self) -> None:
@@ -225,5 +231,5 @@ def _parser() -> MarkdownIt:
     from markdown_it import MarkdownIt
 
     # HTML and link definitions would vanish from the screen, so both are left as text.
-    parser = MarkdownIt("commonmark", {"html": False, "maxNesting": 100})
+    parser = MarkdownIt("commonmark", {"html": False, "maxNesting": DEEPEST})
     return parser.enable(["table", "strikethrough"]).disable("reference")

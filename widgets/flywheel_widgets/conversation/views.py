@@ -3,7 +3,6 @@
 from flywheel_core.model.result import Result
 from flywheel_core.model.views import Diff, Meter, Prose, Table, View
 from flywheel_widgets.conversation.blocks import Remark, Spoken
-from flywheel_widgets.diff.blocks import diff_blocks
 from flywheel_widgets.lines.block import Block
 from flywheel_widgets.lines.line import Line, Piece, Row, plain, split
 from flywheel_widgets.lines.table import table
@@ -30,6 +29,8 @@ def view_blocks(view: View) -> list[Block]:
         case Meter():
             return [_Meter(view)]
         case Diff():
+            from flywheel_widgets.diff.blocks import diff_blocks
+
             return diff_blocks(view.files) or [Remark(f"No changes {_SCOPES[view.scope]}.")]
 
 

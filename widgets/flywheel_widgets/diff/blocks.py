@@ -130,7 +130,9 @@ class HunkLines(Lazy):
         self._pairs: list[tuple[int | None, int | None]] = []
         if block.file.status == "modified":
             self._pair_up()
-        super().__init__([self._heading()], len(self._pairs or self._lines), self._line)
+        texts = [line.text for line in self._lines]
+        paired = ["\n".join(texts[n] for n in pair if n is not None) for pair in self._pairs]
+        super().__init__([self._heading()], paired or texts, self._line)
 
     def _pair_up(self) -> None:
         lines = self._lines

@@ -58,16 +58,21 @@ class Block:
 
 
 class Lazy(Sequence[Line]):
-    """Some lines, and after them `count` more that are each made when first drawn."""
+    """Some lines, and after them one for each of `texts`, made when it is first drawn."""
 
-    def __init__(self, first: Sequence[Line], count: int, make: Callable[[int], Line]) -> None:
+    def __init__(
+        self, first: Sequence[Line], texts: Sequence[str], make: Callable[[int], Line]
+    ) -> None:
         self._first = first
-        self._count = count
+        self._texts = texts
         self._make = make
         self._made: dict[int, Line] = {}
 
+    def texts(self) -> list[str]:
+        return [*(line.text for line in self._first), *self._texts]
+
     def __len__(self) -> int:
-        return len(self._first) + self._count
+        return len(self._first) + len(self._texts)
 
     @overload
     def __getitem__(self, index: int) -> Line: ...
@@ -217,23 +222,26 @@ class Document:
             block = self.blocks[index]
             if not pattern.search(block.source):
                 continue
-            points = self._matches(pattern, index)
-            if not points and block.foldable and not block.opened:
+            numbers = self._matching(pattern, index)
+            if not numbers and block.foldable and not block.opened:
                 block.fold(True)
                 self.reweigh(index)
-                points = self._matches(pattern, index)
+                numbers = self._matching(pattern, index)
             # What matches only the source, such as Markdown's own signs, is found at its start.
-            for point in points[::step] or [Point(index, 0, 0)]:
-                if turn or (point > after if step > 0 else point < after):
-                    return point
+            for number in numbers[::step] or [0]:
+                if not turn and index == after.block and (number - after.line) * step < 0:
+                    continue
+                text = self.lines(index)[number].text
+                for offset in [match.start() for match in pattern.finditer(text)][::step] or [0]:
+                    point = Point(index, number, offset)
+                    if turn or (point > after if step > 0 else point < after):
+                        return point
         return None
 
-    def _matches(self, pattern: re.Pattern[str], index: int) -> list[Point]:
-        return [
-            Point(index, number, match.start())
-            for number, line in enumerate(self.lines(index))
-            for match in pattern.finditer(line.text)
-        ]
+    def _matching(self, pattern: re.Pattern[str], index: int) -> list[int]:
+        lines = self.lines(index)
+        texts = lines.texts() if isinstance(lines, Lazy) else [line.text for line in lines]
+        return [number for number, text in enumerate(texts) if pattern.search(text)]
 
 
 def _span(low: int, high: int, start: int | None, step: int) -> range:

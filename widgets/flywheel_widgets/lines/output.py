@@ -24,7 +24,7 @@ def output_line(text: str, roles: str = "muted", clip: bool = False) -> Line:
 
 
 def with_output(first: Sequence[Line], texts: Sequence[str], roles: str = "muted") -> Lazy:
-    return Lazy(first, len(texts), lambda index: output_line(texts[index], roles))
+    return Lazy(first, texts, lambda index: output_line(texts[index], roles))
 
 
 class Output:

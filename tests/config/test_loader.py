@@ -40,7 +40,7 @@ def test_flags_then_profile_then_environment_then_home(load, home, tmp_path):
     loaded = load(
         {"maxTurns": 1, "seed": 1, "maxTokens": 1, "contextWindow": 1},
         {"FLYWHEEL_SEED": "2", "FLYWHEEL_MAX_TOKENS": "2", "FLYWHEEL_MAX_TURNS": "2"},
-        {"maxTokens": 3, "maxTurns": 3},
+        {"maxTokens": 3.0, "maxTurns": 3},
         max_turns=4,
     )
     names = ("context_window", "seed", "max_tokens", "max_turns")
@@ -74,7 +74,7 @@ def test_another_provider_inherits_no_model_address_or_key(load, higher):
 def test_the_same_provider_keeps_them(load, between):
     settings = load(OWN, between, provider="openai", api_key="flag").settings
     assert (settings.model, settings.base_url, settings.api_key) == ("m", "http://own", "flag")
-    assert settings.from_home == {"model", "base_url"}
+    assert settings.from_home == ("model", "base_url")
 
 
 def test_a_model_that_names_no_provider_goes_with_any(load):

@@ -154,6 +154,8 @@ class _Checker:
                 value = value.lower()
             if keys == ("permissionMode",):
                 value = MODE_ALIASES.get(value, value)
+        elif isinstance(value, float) and value.is_integer():
+            value = int(value)  # JSON does not tell 20.0 from 20.
         try:
             value = msgspec.convert(value, kind, strict=self.strict)
         except (ValueError, msgspec.ValidationError) as error:

@@ -51,7 +51,7 @@ def load_settings(
     if profile and not trust_project:
         withheld = _withhold(project, profile, _typed(_merge(own, variables)), home)
     merged = _merge(own, variables, project, flag_layer(flags))
-    from_home = frozenset(name for name in CONNECTION if merged.sources.get(name) == str(files[0]))
+    from_home = tuple(name for name in CONNECTION if merged.sources.get(name) == str(files[0]))
     return Loaded(
         settings=msgspec.structs.replace(_typed(merged), from_home=from_home),
         sources={name: merged.sources.get(name, "default") for name in FIELDS},

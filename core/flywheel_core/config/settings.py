@@ -123,7 +123,7 @@ class Settings(Struct, frozen=True, rename="camel"):
         dict[str, dict[str, Any]], _means("Reserved: MCP servers, by name.")
     ] = {}
 
-    from_home: frozenset[str] = frozenset()
+    from_home: tuple[str, ...] = ()
     """Not a setting: which of CONNECTION came from the home's file. A provider's own variables,
     such as OPENAI_BASE_URL, outrank those."""
 

@@ -127,6 +127,15 @@ async def test_it_follows_the_end_until_the_user_scrolls_up():
         assert "more below" not in await sees(pane, "and more!")
 
 
+async def test_a_tall_view_is_shown_from_its_start():
+    pane = history(20)
+    async with showing(pane) as pilot:
+        pane.handle(ev.Shown(Prose("\n".join(f"line {n}" for n in range(50)))))
+        assert (await sees(pane, "more below")).startswith("line 0\n")
+        await pilot.click(pane, (5, 19))
+        await sees(pane, "line 49")
+
+
 async def test_the_wheel_and_the_scroll_bar():
     pane = history(100)
     async with showing(pane) as pilot:

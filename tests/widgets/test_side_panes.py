@@ -76,7 +76,9 @@ async def test_a_new_diff_keeps_the_readers_place():
         await pilot.press("pagedown", "pagedown")
         before = (await sees(pane, "value_40 ")).split("\n")[1:]
         pane.show([EDITED, file_diff("z.py", "", OLD + "more\n")])
-        assert (await sees(pane, "2 files")).split("\n")[1:] == before
+        pane.redraw()
+        await pilot.pause()
+        assert rows(pane) == [" Turn [Session] HEAD   z.py", *before]
         await pilot.press("home", "down", "enter")
         await sees(pane, "z.py  +201 new\n── line 1")
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 from textual.binding import Binding, BindingType
+from textual.events import Click
 
 from flywheel_core.model import entries as e
 from flywheel_core.model import events as ev
@@ -82,6 +83,10 @@ class ConversationPane(LineView):
             return search
         return [Line(("↓ more below", "muted"), clip=True, fill="panel")]
 
+    def on_click(self, event: Click) -> None:
+        if self._pointer(event)[1] == self.viewport.height and not self._pressed:
+            self.action_scroll_end()
+
     def handle(self, event: ev.Event) -> None:
         match event:
             case ev.Recorded():
@@ -102,14 +107,20 @@ class ConversationPane(LineView):
             case ev.Notice():
                 self._add(Remark(event.text, *_LEVELS[event.level]))
             case ev.Shown():
-                self._add(*view_blocks(event.view))
-                self.viewport.reset()
+                self._present(view_blocks(event.view))
             case ev.TurnFinished():
                 self._drop_unrecorded()
                 self._add(Ending(event.result))
             case _:
                 return
         self.changed()
+
+    def _present(self, blocks: list[Block]) -> None:
+        """What is too tall for the pane is read from its start."""
+        self.viewport.reset()
+        if 0 < self.viewport.height < sum(block.weight for block in blocks):
+            self.viewport.top = Place(len(self.blocks))
+        self._add(*blocks)
 
     def _stream(self, delta: ev.TextDelta | ev.ThinkingDelta) -> None:
         self._remove(self._retry)

@@ -60,7 +60,7 @@ class FileEntry(FileBlock):
     """A row of the file list."""
 
     def build(self) -> list[Line]:
-        return [_Path(self.file.path, self._facts())]
+        return [PathLine(self.file.path, "", suffix=self._facts())]
 
 
 class FileTitle(FileBlock):
@@ -71,21 +71,25 @@ class FileTitle(FileBlock):
         return [title, *([Line((self.file.note, "muted italic"))] if self.file.note else ())]
 
 
-class _Path(Line):
+class PathLine(Line):
     """A long path loses its start, because its end says more."""
 
     __slots__ = ()
 
-    def __init__(self, path: str, facts: list[Part]) -> None:
-        super().__init__((path, ""), suffix=facts, clip=True)
+    def __init__(
+        self, path: str, roles: str, prefix: Sequence[Part] = (), suffix: Sequence[Part] = ()
+    ) -> None:
+        super().__init__((path, roles), prefix=prefix, suffix=suffix, clip=True)
 
     def rows(self, width: int) -> list[Row]:
-        room = max(width // 2, width - sum(len(text) for text, _ in self.suffix))
+        free = width - sum(len(text) for text, _ in self.prefix)
+        room = max(2, free // 2, free - sum(len(text) for text, _ in self.suffix))
         if len(self.text) <= room:
             return super().rows(width)
         cut = len(self.text) - room + 1
-        end = Line((self.text[cut:], ""), prefix=[("…", "muted")], suffix=self.suffix, clip=True)
-        return beside([(end, width, cut)], Piece("", ""))
+        prefix, end = [*self.prefix, ("…", "muted")], (self.text[cut:], self.parts()[0][1])
+        short = Line(end, prefix=prefix, suffix=self.suffix, clip=True)
+        return beside([(short, width, cut)], Piece("", ""))
 
 
 class HunkBlock(FileBlock):

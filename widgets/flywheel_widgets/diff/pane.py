@@ -14,6 +14,7 @@ from flywheel_widgets.diff.blocks import (
     FileEntry,
     FileTitle,
     HunkBlock,
+    PathLine,
     counts,
     diff_blocks,
 )
@@ -118,7 +119,12 @@ class DiffPane(LineView):
             (f"[{name}]", "heading") if scope == self.scope else (f" {name} ", "muted")
             for scope, (name, _) in _SCOPES.items()
         ]
-        return [Line(*tabs, suffix=self._totals, clip=True)]
+        top = self.viewport.top
+        block = self.blocks[top.block] if top and top.block < len(self.blocks) else None
+        if isinstance(block, HunkBlock):
+            # The file's title has scrolled away.
+            return [PathLine(block.file.path, "bold", prefix=[*tabs, ("  ", "")])]
+        return [Line(prefix=tabs, suffix=self._totals, clip=True)]
 
     def empty(self) -> str:
         return _SCOPES[self.scope][1]

@@ -165,7 +165,7 @@ class Canvas(ScrollView, inherit_bindings=False):
         thumb = self._thumb(room)
         body = [
             [
-                Piece("▎", "primary") if self._has_cursor(placed) else blank,
+                Piece("▌", "primary") if self._has_cursor(placed) else blank,
                 *self._marked(placed, width),
                 Piece("▐", "faint") if y in thumb else blank,
             ]

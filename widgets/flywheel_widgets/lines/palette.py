@@ -61,7 +61,6 @@ class Palette:
             "removed": wash(bad, 0.12),
             "added-word": wash(good, 0.3, "underline") + Style(bold=True),
             "removed-word": wash(bad, 0.3, "underline") + Style(bold=True),
-            "cursor": wash(primary, 0.22, "bold"),
             "match": wash(warning, 0.3) + Style(underline=True),
             "found": Style(reverse=True, bold=True),
             "selected": wash(primary, 0.4, "reverse"),

@@ -32,14 +32,16 @@ def test_a_file_that_says_nothing_is_empty(raw):
     [
         (b'{\n"a": 1\n"b": 2}', "line 3: unexpected '\"' at column 1"),
         (b'{\n"a": "x\n}', "line 2: the line ends too early"),
-        (b'{\n"a": 1,\n', "line 3: the file ends too early"),
+        (b'{\n"a": 1,\n', "line 2: the file ends too early"),
         (b'{\n"a": 1,\n"\\u0061": 2}', 'line 3: "a" is given twice'),
-        (b'{\n"a": "C:\\users"}', "line 2: unexpected"),
+        (b'{\n"a": "C:\\users"}', "Write each backslash twice."),
+        (b"{\n'a': 1}", 'line 2: unexpected "\'" at column 1. A key in double quotes'),
+        (b'{"a": [,]}', "line 1: unexpected ','"),
         (b"\n[1]", "line 2: expected an object"),
         (b'{\n\n"a": "\xe9"}', "line 3: this is not UTF-8"),
         (b"{}\n{}", "line 2: unexpected '{'"),
         (b"{}\n/* open", "line 2: the file ends too early"),
-        (b"/* open\n{}", "line 2: the file ends too early"),
+        (b"/* open\n{}", "line 1: the file ends too early"),
         pytest.param(b'{"a":' + b"9" * 5000 + b"}", "f.json", id="long number"),
         pytest.param(b"[" * 100_000, "nested more than", id="deep"),
         pytest.param(b" " * (MAX_BYTES + 1), "over the limit", id="large"),
@@ -93,7 +95,7 @@ def scrambled(rng, data):
         return rng.choice(["", " ", "\n  ", "\r\n\t"])
 
     members = [
-        f"{gap()}{rng.choice([json.dumps(key), key])}{gap()}:{gap()}{json.dumps(value)}{gap()}"
+        f"{gap()}{json.dumps(key)}{gap()}:{gap()}{json.dumps(value)}{gap()}"
         for key, value in data.items()
     ]
     comma = "," if data and rng.random() < 0.5 else ""

@@ -18,12 +18,24 @@ MAX_DEPTH = 16
 
 # An unclosed string or comment matches too, so that one pass is enough for any text.
 _TOKEN = re.compile(
-    r"""(?P<comment>//[^\r\n\u2028\u2029]*|/\*.*?\*/)|/\*.*
-    |"(?:[^"\\\r\n]|\\\r\n|\\.)*+"?|'(?:[^'\\\r\n]|\\\r\n|\\.)*+'?
-    |[^\s\ufeff{}\[\]:,"'/]+|[^\s\ufeff]""",
+    r"""(?P<comment>//[^\r\n]*|/\*.*?\*/)|/\*.*
+    |"(?:[^"\\\r\n]|\\[^\r\n])*+(?P<closed>")?
+    |[^\s\ufeff{}\[\]:,"/]+|[^\s\ufeff]""",
     re.VERBOSE | re.DOTALL,
 )
 _NEWLINE = re.compile(r"\r\n?|\n")
+
+_FIXES = {
+    "Expecting ',' delimiter": "A comma or a closing bracket is missing before it.",
+    "Expecting ':' delimiter": "A colon is missing before it.",
+    "Expecting property name": "A key in double quotes belongs there.",
+    "Expecting value": "A value belongs there: text in double quotes, a number, true or false.",
+    "Extra data": "Nothing may follow the closing brace.",
+    "Invalid \\": "Write each backslash twice.",
+    "Invalid control": "Write a tab as \\t.",
+    "": "Check the quotes and commas around it.",
+}
+"""By the start of the json module's message."""
 
 KeyPath = tuple[str | int, ...]
 
@@ -91,7 +103,7 @@ def parse_document(path: Path, raw: bytes) -> Document:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
-    data = _parse(path, text) if _check_tokens(path, text) else {}
+    data = _parse(path, text)
     if not isinstance(data, dict):
         start = next(tokens(text)).start()
         raise ConfigError(f'{_place(path, text, start)}: expected an object, as in {{"key": 1}}.')
@@ -113,40 +125,37 @@ def _place(path: Path, text: str, offset: int) -> str:
     return f"{path}, line {len(_NEWLINE.findall(text, 0, offset)) + 1}"
 
 
-def _check_tokens(path: Path, text: str) -> bool:
-    """Refuse deep nesting before a recursive parser meets it. False if the file says nothing."""
-    depth, found = 0, False
-    for token in tokens(text):
-        found = True
+def _parse(path: Path, text: str) -> object:
+    """Blank out comments and trailing commas, so that offsets in the strict text are the file's."""
+    parts = list(tokens(text))
+    strict, depth, end = [], 0, 0
+    for at, token in enumerate(parts):
         depth += (token[0] in "{[") - (token[0] in "}]")
         if depth > MAX_DEPTH:
             place = _place(path, text, token.start())
             raise ConfigError(f"{place}: nested more than {MAX_DEPTH} deep. Flatten it.")
-    return found
-
-
-def _parse(path: Path, text: str) -> object:
+        if token[0][0] == '"' and not token["closed"]:
+            place = _place(path, text, token.start())
+            raise ConfigError(f"{place}: the line ends too early. A closing quote is missing.")
+        closes = 0 < at < len(parts) - 1 and parts[at + 1][0] in "}]"
+        if not (token[0] == "," and closes and parts[at - 1][0] not in "{[:"):
+            strict.append(" " * (token.start() - end) + token[0])
+            end = token.end()
     try:
-        return json.loads(text)
+        return json.loads("".join(strict)) if parts else {}
+    except json.JSONDecodeError as error:
+        raise ConfigError(f"{_place(path, text, error.pos)}: {_cause(text, error)}") from None
     except ValueError:
-        import json5
-
-    value, error, offset = json5.parse(text)
-    if error is None:
-        return value
-    raise ConfigError(f"{_place(path, text, offset)}: {_cause(text, offset)}")
+        raise ConfigError(f"{path} holds a number with too many digits. Shorten it.") from None
 
 
-def _cause(text: str, offset: int) -> str:
-    if offset >= len(text):
-        return "the file ends too early. Close the open bracket, quote or comment."
-    if text[offset] in "\r\n":
-        return "the line ends too early. Look for a missing closing quote."
-    column = offset - max(text.rfind("\n", 0, offset), text.rfind("\r", 0, offset))
-    return (
-        f"unexpected {text[offset]!r} at column {column}. "
-        "Look for a missing comma, quote or bracket just before it."
-    )
+def _cause(text: str, error: json.JSONDecodeError) -> str:
+    at = error.pos
+    if text.startswith("/*", at) or at >= len(error.doc):
+        return "the file ends too early. Close the open bracket or comment."
+    column = at - max(text.rfind("\n", 0, at), text.rfind("\r", 0, at))
+    fix = next(fix for start, fix in _FIXES.items() if error.msg.startswith(start))
+    return f"unexpected {text[at]!r} at column {column}. {fix}"
 
 
 def _members(text: str) -> list[tuple[KeyPath, Member]]:
@@ -161,7 +170,7 @@ def _members(text: str) -> list[tuple[KeyPath, Member]]:
             return at
         while parts[at][0] not in "}]":
             first = at
-            inner = (*keys, _name(parts[at][0]) if opening == "{" else index)
+            inner = (*keys, json.loads(parts[at][0]) if opening == "{" else index)
             value = at + 2 if opening == "{" else at
             at = skip(value, inner)
             comma = parts[at].start() if parts[at][0] == "," else None
@@ -174,11 +183,3 @@ def _members(text: str) -> list[tuple[KeyPath, Member]]:
     if parts:
         skip(0, ())
     return found
-
-
-def _name(token: str) -> str:
-    if "\\" not in token:
-        return token[1:-1] if token[0] in "\"'" else token
-    import json5
-
-    return str(next(iter(json5.loads(f"{{{token}:0}}"))))

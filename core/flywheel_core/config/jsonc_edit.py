@@ -20,7 +20,7 @@ def with_value(document: Document, key: str, value: object) -> Document:
     indent = found[1] if (found := re.search(r"[\r\n]([ \t]+)\S", rest)) else "  "
     entry = newline + indent + entry + ("," if document.data else "")
     # A comment beside the brace is about the whole file, so it stays there.
-    if beside := re.match(r"[ \t]*(//[^\r\n\u2028\u2029]*)?(?=[\r\n])", rest):
+    if beside := re.match(r"[ \t]*(//[^\r\n]*)?(?=[\r\n])", rest):
         return _respelled(document, head + beside[0] + entry + rest[beside.end() :])
     return _respelled(document, head + entry + newline + (indent if document.data else "") + rest)
 
@@ -31,7 +31,7 @@ def commented_out(document: Document, key: str) -> Document:
     if member is None:
         return document
     end = member.end if member.comma is None else member.comma + 1
-    comment = "// " + re.sub(r"\r\n|[\r\n\u2028\u2029]", r"\g<0>// ", text[member.start : end])
+    comment = "// " + re.sub(r"\r\n|[\r\n]", r"\g<0>// ", text[member.start : end])
     rest = text[end:]
     alone = re.match(r"[ \t]*(//|[\r\n])", rest)
     return _respelled(

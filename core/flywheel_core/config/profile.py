@@ -102,4 +102,5 @@ def without_secrets(name: str, value: object) -> object:
             return "(hidden)"
         case str():
             return _URL_SECRET.sub("(hidden)", value)
-    return value
+        case _:
+            return value

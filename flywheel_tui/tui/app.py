@@ -1,0 +1,263 @@
+"""The application: it ties the screen to a session, from the first frame to the last."""
+
+import asyncio
+import signal
+import sys
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import ClassVar
+
+from flywheel_core.session import Options, Session
+from rich.console import RenderableType
+from textual import events, on
+from textual.app import App, SuspendNotSupported, SystemCommand
+from textual.binding import Binding, BindingType
+from textual.driver import Driver
+from textual.markup import escape
+from textual.screen import Screen
+
+from flywheel_core.model import events as ev
+from flywheel_core.model.errors import FlywheelError
+from flywheel_core.model.questions import Answer, Question
+from flywheel_core.model.text import inert, one_line
+from flywheel_core.model.views import Diff, Table
+from flywheel_tui.tui import desktop
+from flywheel_tui.tui.arrangement import PANES
+from flywheel_tui.tui.keys import Keymap
+from flywheel_tui.tui.screen import WorkScreen
+from flywheel_tui.tui.themes import THEMES
+from flywheel_widgets.messages import RunCommand
+from flywheel_widgets.prompt.completion import needs_argument
+from flywheel_widgets.prompt.editor import Editor
+
+LONG_TURN_SECONDS = 10.0
+"""By then the user has probably looked away, and wants to be called back."""
+
+
+class FlywheelApp(App[None], inherit_bindings=False):
+    TITLE = "Flywheel"
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "close_dialog")]
+    CSS = """
+    ToastRack { align: right top; dock: top; margin: 2 1 0 0; }
+    Toast { padding: 0 1; }
+    CommandPalette > Vertical { margin-top: 1; max-width: 100; }
+    CommandPalette CommandList { scrollbar-size-vertical: 1; }
+    CommandPalette SearchIcon { display: none; }
+    """
+
+    def __init__(self, options: Options, first_request: str | None = None) -> None:
+        super().__init__()
+        self.session = Session(options, self.ask)
+        self.env: Mapping[str, str] = options.env
+        self.failure: str | None = None
+        self._first_request = first_request
+        self._keys = Keymap()
+        self._keys_wanted: Mapping[str, str] = {}
+        self._editing = False
+        self.animation_level = "none"
+        for theme in THEMES.values():
+            self.register_theme(theme)
+        self.theme = THEMES[self.session.settings.theme].name
+
+    def get_default_screen(self) -> Screen[None]:
+        self.work = WorkScreen(self.session, self._keys)
+        return self.work
+
+    def get_driver_class(self) -> type[Driver]:
+        if sys.platform == "win32":
+            return super().get_driver_class()
+        from flywheel_tui.tui.driver import TerminalDriver
+
+        return TerminalDriver
+
+    def on_ready(self) -> None:
+        self.session.subscribe(self._hear)
+        self._apply_settings()
+        self.run_worker(self._start)
+
+    async def _start(self) -> None:
+        if self._first_request:
+            self.work.editor.earlier.add(self._first_request)
+        self.work.editor.earlier.load(await self.session.history())
+        await self.session.start()
+        self.work.show_status()
+        self.work.workbench.conversation.banner(self.session.banner)
+        if self._first_request:
+            self.submit(self._first_request)
+
+    def submit(self, text: str) -> None:
+        async def submit() -> None:
+            await self.session.submit(text)
+            self.work.workbench.settle()
+
+        self.run_worker(submit)
+
+    async def ask(self, question: Question) -> Answer:
+        self.action_close_dialog()
+        self._call_back("Flywheel needs an answer.", self.work.status_line.running_for)
+        return await self.work.desk.ask(question)
+
+    async def on_event(self, event: events.Event) -> None:
+        fresh = isinstance(event, events.Key | events.Paste) and not event.is_forwarded
+        if fresh and self.screen is self.work:
+            assert isinstance(event, events.Key | events.Paste)
+            self.app_focus = True
+            if await self.work.take(event):
+                return
+        await super().on_event(event)
+
+    def _hear(self, event: ev.Event) -> None:
+        if not self.is_running:
+            return
+        try:
+            self._draw(event)
+        except Exception as error:  # A fault in drawing must not unwind the agent's own work.
+            self._handle_exception(error)
+
+    def _draw(self, event: ev.Event) -> None:
+        work, workbench = self.work, self.work.workbench
+        match event:
+            case ev.StatusChanged(status):
+                work.show_status(status)
+            case ev.CopyRequested(text):
+                self.copy_to_clipboard(text)
+            case ev.SettingsChanged():
+                self._apply_settings()
+            case ev.ExitRequested():
+                self.exit()
+            case ev.Shown(Diff(scope, files)):
+                workbench.show_diff(scope, files)
+                work.open_pane("diff")
+            case ev.Shown(Table(pane=pane)) if pane:
+                work.open_pane(pane)
+            case ev.Notice(text, level) if "conversation" not in workbench.arrangement.visible:
+                self.notify(
+                    inert(text), severity="information" if level == "info" else level, markup=False
+                )
+                workbench.handle(event)
+            case ev.TurnFinished(result) if result.status != "cancelled":
+                self._call_back(result.line, result.seconds)
+                workbench.handle(event)
+            case _:
+                workbench.handle(event)
+
+    def _apply_settings(self) -> None:
+        settings = self.session.settings
+        self.theme = THEMES[settings.theme].name
+        if settings.keys != self._keys_wanted:
+            self._keys_wanted = settings.keys
+            for problem in self._keys.remap(settings.keys):
+                self._draw(ev.Notice(problem, "warning"))
+            self.set_keymap(self._keys.remapped)
+            self.work.workbench.lay_out()
+            self.work.show_hints()
+
+    def _call_back(self, words: str, seconds: float) -> None:
+        async def announce() -> None:
+            if not await desktop.announce(words, self.env):
+                self.bell()
+
+        if seconds < LONG_TURN_SECONDS or self._editing:
+            return
+        if self.session.settings.notify == "bell":
+            self.bell()
+        elif self.session.settings.notify == "desktop":
+            self.run_worker(announce)
+
+    def copy_to_clipboard(self, text: str) -> None:
+        super().copy_to_clipboard(text)
+        self.run_worker(partial(desktop.copy, text, self.env))
+
+    def get_system_commands(self, screen: Screen[object]) -> Iterator[SystemCommand]:
+        work = self.work
+        for pane in PANES:
+            key = self._keys.name(f"pane.{pane}")
+            yield SystemCommand(f"Show {pane}", escape(key), partial(work.open_pane, pane))
+        for pane in work.workbench.arrangement.visible if work.workbench.arrangement.wide else ():
+            yield SystemCommand(f"Zoom {pane}", "Or restore it", partial(work.action_zoom, pane))
+            yield SystemCommand(f"Hide {pane}", "Make room", partial(work.action_hide, pane))
+        yield SystemCommand("Search the conversation", "Find text in it", work.action_search)
+        yield SystemCommand("Keys", "List every key", work.action_help)
+        for command in self.session.commands:
+            text = f"/{command.name}"
+            run = work.editor.set_draft if needs_argument(command) else self._send
+            yield SystemCommand(
+                escape(one_line(text)), escape(one_line(command.summary)), partial(run, f"{text} ")
+            )
+
+    def action_close_dialog(self) -> None:
+        if self.screen is not self.work:
+            self.pop_screen()
+
+    @on(Editor.Sent)
+    def _sent(self, message: Editor.Sent) -> None:
+        self._send(message.text)
+
+    def _send(self, text: str) -> None:
+        self.work.reveal("conversation")
+        self.work.workbench.conversation.action_scroll_end()
+        self.submit(text.rstrip())
+
+    @on(RunCommand)
+    def _run_command(self, message: RunCommand) -> None:
+        self.submit(message.text)
+
+    @on(Editor.EditorWanted)
+    def _edit_outside(self) -> None:
+        if not self._editing:
+            self._editing = True
+            self.run_worker(self._lend_terminal)
+
+    async def _lend_terminal(self) -> None:
+        """A turn goes on while the editor is open; only drawing waits."""
+        try:
+            with self.batch_update(), self.suspend():
+                try:
+                    self.work.editor.set_draft(await desktop.edit(self.work.editor.text, self.env))
+                except FlywheelError as error:
+                    self._draw(ev.Notice(str(error), "warning"))
+        except SuspendNotSupported:
+            self._draw(ev.Notice("This terminal cannot be lent to an editor.", "warning"))
+        self._editing = False
+        self.refresh(layout=True)
+
+    def stop_on(self, number: int) -> None:
+        if not (number == signal.SIGINT and self._editing):  # That Ctrl+C was the editor's.
+            self.exit(return_code=128 + number)
+
+    def _handle_exception(self, error: Exception) -> None:
+        cause = getattr(error, "error", error)  # What a worker failed with.
+        self.failure = self.failure or one_line(f"{type(cause).__name__}: {cause}", 300)
+        super()._handle_exception(error)
+
+    def panic(self, *renderables: RenderableType) -> None:
+        self.failure = self.failure or "the terminal's input could not be read"
+        super().panic(*renderables)
+
+    def _print_error_renderables(self) -> None:
+        """A traceback shows local variables, and so perhaps a key: print it only on request."""
+        if self.debug:
+            super()._print_error_renderables()
+
+
+async def _serve(app: FlywheelApp) -> None:
+    if sys.platform != "win32":
+        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, app.stop_on, number)
+    try:
+        await app.run_async()
+    finally:
+        await app.session.close()
+
+
+def run(options: Options, first_request: str | None) -> int:
+    app = FlywheelApp(options, first_request)
+    asyncio.run(_serve(app))
+    if app.failure is None:
+        return app.return_code or 0
+    print(f"Flywheel stopped on an error of its own: {app.failure}", file=sys.stderr)
+    if options.save and app.session.entries:
+        resume = f"flywheel --resume {app.session.status.session_id}"
+        print(f"The session is saved. Go on with: {resume}", file=sys.stderr)
+    print("For a traceback, run it with TEXTUAL=debug.", file=sys.stderr)
+    return 1

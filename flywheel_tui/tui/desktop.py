@@ -1,0 +1,71 @@
+"""The user's own programs around the terminal: editor, clipboard and notifications."""
+
+import asyncio
+import shlex
+import shutil
+import sys
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from subprocess import DEVNULL, PIPE
+
+from flywheel_core.model.errors import FlywheelError
+
+_HELPER_SECONDS = 5
+
+
+async def edit(text: str, env: Mapping[str, str]) -> str:
+    """Let the user's editor, which must have the terminal, change `text`."""
+    editor = (
+        env.get("VISUAL") or env.get("EDITOR") or ("notepad" if sys.platform == "win32" else "vi")
+    )
+    with tempfile.TemporaryDirectory(prefix="flywheel-") as folder:
+        path = Path(folder, "prompt.md")
+        try:
+            await asyncio.to_thread(path.write_text, text, "utf-8")
+            words = shlex.split(editor, posix=sys.platform != "win32")
+            process = await asyncio.create_subprocess_exec(*words, path, env=env)
+            if code := await _finish(process):
+                raise FlywheelError(f"{editor} exited with {code}, so the prompt is unchanged.")
+            return (await asyncio.to_thread(path.read_text, "utf-8-sig", "replace")).rstrip("\n")
+        except (OSError, ValueError) as error:
+            raise FlywheelError(
+                f"Could not edit the prompt with {editor} ({error}). Set $EDITOR to your editor."
+            ) from error
+
+
+async def copy(text: str, env: Mapping[str, str]) -> None:
+    """Reach the clipboards that the terminal's own escape sequence does not."""
+    if "TMUX" in env:
+        await _run(["tmux", "load-buffer", "-w", "-"], env, text)
+    if sys.platform == "darwin":
+        await _run(["pbcopy"], env, text)
+
+
+async def announce(words: str, env: Mapping[str, str]) -> bool:
+    """Show a desktop notification, and say whether that worked."""
+    if sys.platform == "darwin":
+        script = 'on run argv\ndisplay notification (item 1 of argv) with title "Flywheel"\nend run'
+        return await _run(["osascript", "-e", script, words], env)
+    return await _run(["notify-send", "Flywheel", words], env)
+
+
+async def _run(words: list[str], env: Mapping[str, str], text: str = "") -> bool:
+    if program := shutil.which(words[0], path=env.get("PATH", "")):
+        with suppress(OSError):
+            process = await asyncio.create_subprocess_exec(
+                program, *words[1:], env=env, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL
+            )
+            async with asyncio.timeout(_HELPER_SECONDS):
+                return await _finish(process, text.encode(errors="replace")) == 0
+    return False
+
+
+async def _finish(process: asyncio.subprocess.Process, feed: bytes | None = None) -> int:
+    try:
+        await process.communicate(feed)
+        return await process.wait()
+    finally:
+        if process.returncode is None:
+            process.terminate()

@@ -1,0 +1,252 @@
+"""The one working screen: what is on it, and what each key does."""
+
+from collections.abc import Iterator
+from functools import partial
+from time import monotonic
+from typing import ClassVar
+
+from flywheel_core.session import Session
+from textual import events, on
+from textual.app import ComposeResult
+from textual.binding import BindingType
+from textual.screen import Screen
+
+from flywheel_core.model.views import Pane, Status
+from flywheel_tui.tui.asking import Desk
+from flywheel_tui.tui.keys import SCREEN_BINDINGS, Keymap, remappable
+from flywheel_tui.tui.tabs import PaneTabs
+from flywheel_tui.tui.workbench import Workbench
+from flywheel_widgets.lines.view import LineView
+from flywheel_widgets.messages import JumpTo
+from flywheel_widgets.prompt.box import Prompt
+from flywheel_widgets.prompt.editor import Editor
+from flywheel_widgets.status import Activity, StatusLine
+
+AGAIN_SECONDS = 2.0
+"""How soon a second Ctrl+C must come to exit."""
+
+
+class WorkScreen(Screen[None], inherit_bindings=False):
+    BINDINGS: ClassVar[list[BindingType]] = SCREEN_BINDINGS
+    AUTO_FOCUS = "Editor"
+    DEFAULT_CSS = "WorkScreen { overflow: hidden; }"
+
+    def __init__(self, session: Session, keymap: Keymap) -> None:
+        super().__init__()
+        self._session = session
+        self._keymap = keymap
+        self._tabs = PaneTabs(keymap)
+        self.workbench = Workbench(session, self._tabs)
+        self.prompt = Prompt(lambda: session.commands, session.complete_path)
+        self.editor = self.prompt.editor
+        self.desk = Desk(self.editor, self.show_status)
+        self.status_line = StatusLine(session.status)
+        self._activity = Activity(session.status)
+        self._exit_until = 0.0
+
+    def compose(self) -> ComposeResult:
+        yield from (self._tabs, self.workbench, self._activity, self.desk)
+        yield from (self.prompt, self.status_line)
+
+    def on_mount(self) -> None:
+        self.show_status()
+        self.watch(self, "focused", self._focus_moved)
+
+    def on_resize(self) -> None:
+        self.workbench.lay_out()
+        self.desk.fit()
+        self.call_after_refresh(self.show_hints)
+
+    def _focus_moved(self) -> None:
+        self.desk.fit()  # A note's line comes and goes with the focus.
+        self.show_hints()
+        self.call_after_refresh(self.show_hints)
+
+    def show_status(self, status: Status | None = None) -> None:
+        status = status or self._session.status
+        self.status_line.show(status)
+        self._activity.show(status, waiting=self.desk.panel is not None)
+        self.show_hints()
+
+    def show_hints(self) -> None:
+        if not self.is_running:
+            return
+        busy = self.status_line.status.activity is not None
+        if self.desk.panel:
+            self.editor.placeholder = "Waiting for your answer above"
+        elif busy:
+            self.editor.placeholder = "Type to queue a message for the next step"
+        else:
+            self.editor.placeholder = "What would you like done?"
+        self.prompt.hint(self._keymap.hint(self._hints(busy), self.app.size.width - 6))
+
+    def _hints(self, busy: bool) -> Iterator[tuple[str, str]]:
+        """The keys that matter most just now, first."""
+        panel, pane = self.desk.panel, self.workbench.focused_pane
+        if monotonic() < self._exit_until:
+            yield "app.cancel", "again exits"
+        elif panel and self.desk.has_keyboard:
+            self._keymap.learn(panel.BINDINGS)
+            yield from panel.hints
+        elif pane:
+            yield "app.back", "back"
+            if self.workbench.arrangement.wide:
+                yield "pane.zoom", "zoom"
+            own = remappable(self.workbench.panes[pane].BINDINGS)
+            shared = [b for b in remappable(LineView.BINDINGS) if all(b.key != o.key for o in own)]
+            self._keymap.learn(own + shared)
+            yield from ((str(b.id), b.description.lower()) for b in own + shared if b.show)
+        elif panel:
+            yield "app.next", "or a pause gives the keys to the question"
+        else:
+            yield from [("app.back", "interrupt")] if busy else []
+            yield from [("/", "commands"), ("@", "files"), ("prompt.new_line", "new line")]
+            yield from [("app.mode", "mode"), ("prompt.help", "keys")]
+
+    async def take(self, event: events.Key | events.Paste) -> bool:
+        """Act on a key now, or say that Textual should deliver it.
+
+        Textual runs a binding only after its key has climbed through several message queues, so
+        letters that follow it overtake it. Over a slow link, or with a question opening, that
+        reorders typing. Here each key is finished before the next is read."""
+        panel = self.desk.panel if self.desk.has_keyboard else None
+        typing = self.focused is self.editor
+        if isinstance(self.focused, LineView) and self.focused.typing:
+            return False
+        if isinstance(event, events.Paste):
+            if not (panel and panel.type(event.text)):
+                self._type(event.text)
+            return True
+        if typing and event.key != "tab":
+            self.desk.typing()
+        character = event.character if event.is_printable else None
+        if panel and character and panel.press(character):
+            return True
+        bound = self.active_bindings.get(event.key)
+        if bound and await self.app.run_action(bound.binding.action, bound.node):
+            return True
+        if character:
+            self._type(character)
+        return character is not None
+
+    def _type(self, text: str) -> None:
+        """What means nothing to a pane or a question is kept in the prompt."""
+        self.set_focus(self.editor)
+        self.editor.type(text)
+        self.desk.typing()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        match action:
+            case "leave":
+                idle = self._session.status.activity is None and self.desk.panel is None
+                return idle and self.focused is self.editor and not self.editor.text
+            case "zoom" | "hide":
+                return bool(parameters) or self.workbench.focused_pane is not None
+        return True
+
+    def action_back(self) -> None:
+        if self.desk.panel and self.desk.has_keyboard:
+            self.desk.panel.back()
+        elif self.focused is not self.editor:
+            self.to_prompt()
+        elif not self._session.interrupt():
+            self.clear_selection()
+            self.to_prompt()
+
+    def action_cancel(self) -> None:
+        if text := self.get_selected_text() or self.editor.selected_text:
+            self.app.copy_to_clipboard(text)
+            self.clear_selection()
+            self.editor.move_cursor(self.editor.cursor_location)
+            self.notify("Copied.", timeout=2)
+            return
+        if monotonic() < self._exit_until:
+            self.app.exit()
+            return
+        if not self._session.interrupt():
+            if self.desk.panel:
+                self.desk.panel.dismiss()
+            else:
+                self.editor.action_clear()
+        self._exit_until = monotonic() + AGAIN_SECONDS
+        self.show_hints()
+        self.set_timer(AGAIN_SECONDS + 0.05, self.show_hints)
+
+    def action_leave(self) -> None:
+        self.app.exit()
+
+    def action_cycle_mode(self) -> None:
+        self._session.cycle_mode()
+
+    def action_next(self) -> None:
+        stops = [None, *self.workbench.arrangement.visible]
+        pane = self.workbench.focused_pane
+        if self.desk.panel and self.focused is self.editor:
+            self.desk.give_keyboard()
+        elif following := stops[(stops.index(pane) + 1) % len(stops)]:
+            self._focus_pane(following)
+        else:
+            self.set_focus(self.editor)
+            self.desk.give_keyboard()
+
+    def action_search(self) -> None:
+        self.open_pane("conversation")
+        self.workbench.conversation.begin_search()
+
+    def action_help(self) -> None:
+        from flywheel_tui.tui.help import KeyHelp
+
+        self.app.push_screen(KeyHelp(self._keymap))
+
+    def action_toggle_pane(self, pane: Pane) -> None:
+        """Show a pane and go to it; from inside it, hide it."""
+        if self.workbench.focused_pane == pane:
+            self.action_hide(pane)
+        else:
+            self.open_pane(pane)
+
+    def action_zoom(self, pane: Pane | None = None) -> None:
+        if pane := pane or self.workbench.focused_pane:
+            self.workbench.arrangement.zoom(pane)
+            self.workbench.lay_out()
+            self._focus_pane(pane)
+
+    def action_hide(self, pane: Pane | None = None) -> None:
+        if pane := pane or self.workbench.focused_pane:
+            self.workbench.arrangement.hide(pane)
+            self.to_prompt()
+
+    def open_pane(self, pane: Pane) -> None:
+        self.reveal(pane)
+        self._focus_pane(pane)
+
+    def reveal(self, pane: Pane) -> None:
+        self.workbench.arrangement.show(pane)
+        self.workbench.lay_out()
+
+    def to_prompt(self) -> None:
+        self.set_focus(self.editor)
+        self.desk.give_keyboard()
+        self.workbench.arrangement.alone = None
+        self.workbench.lay_out()
+
+    def _focus_pane(self, pane: Pane) -> None:
+        self.set_focus(self.workbench.panes[pane])
+
+    @on(PaneTabs.Clicked)
+    def _tab_clicked(self, message: PaneTabs.Clicked) -> None:
+        self.action_toggle_pane(message.pane)
+
+    @on(JumpTo)
+    def _jump(self, message: JumpTo) -> None:
+        self.open_pane("conversation")
+        self.call_after_refresh(partial(self.workbench.conversation.jump_to, message.seq))
+
+    @on(Editor.Paged)
+    def _page(self, message: Editor.Paged) -> None:
+        view = self.workbench.panes[self.workbench.arrangement.visible[0]]
+        (view.action_page_down if message.direction > 0 else view.action_page_up)()
+
+    @on(Editor.HelpWanted)
+    def _help(self) -> None:
+        self.action_help()

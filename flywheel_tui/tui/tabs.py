@@ -1,0 +1,56 @@
+"""The top line: each pane, its key and what it holds."""
+
+from collections.abc import Mapping, Sequence
+
+from textual import events
+from textual.content import Content
+from textual.message import Message
+from textual.style import Style
+from textual.widget import Widget
+
+from flywheel_core.model.views import Pane
+from flywheel_tui.tui.arrangement import PANES
+from flywheel_tui.tui.keys import Keymap
+
+
+class PaneTabs(Widget):
+    ALLOW_SELECT = False
+    DEFAULT_CSS = "PaneTabs { height: 1; background: $surface; text-wrap: nowrap; }"
+
+    class Clicked(Message):
+        def __init__(self, pane: Pane) -> None:
+            super().__init__()
+            self.pane: Pane = pane
+
+    def __init__(self, keymap: Keymap) -> None:
+        super().__init__()
+        self._keymap = keymap
+        self._visible: Sequence[Pane] = ()
+        self._holds: Mapping[Pane, str] = {}
+
+    def show(self, visible: Sequence[Pane], holds: Mapping[Pane, str]) -> None:
+        self._visible, self._holds = visible, holds
+        self.refresh()
+
+    def render(self) -> Content:
+        for counts in (True, False):
+            line = Content().join(self._tab(pane, self.size.width < 110, counts) for pane in PANES)
+            if line.cell_length <= self.size.width:
+                break
+        return line
+
+    def _tab(self, pane: Pane, short: bool, counts: bool) -> Content:
+        shown = pane in self._visible
+        key = self._keymap.name(f"pane.{pane}")
+        holds = self._holds.get(pane, "") if counts else ""
+        tab = Content.assemble(
+            (f" {key.replace('Ctrl+', '^') if short else key} ", "$text-muted"),
+            (pane.title(), "bold underline $text-primary" if shown else "$foreground"),
+            (holds and f" {holds}", "$text-accent"),
+            "  " if counts else "",
+        )
+        return tab.stylize(Style.from_meta({"pane": pane}))
+
+    def on_click(self, event: events.Click) -> None:
+        if pane := event.style.meta.get("pane"):
+            self.post_message(self.Clicked(pane))

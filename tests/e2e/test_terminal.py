@@ -1,0 +1,207 @@
+"""The installed command on a real pseudo-terminal."""
+
+import base64
+import re
+import signal
+import sys
+import threading
+
+import pytest
+
+from tests.support.command import FLYWHEEL, clean_env, flywheel
+from tests.support.model_server import ModelServer, call, reply, say
+from tests.support.terminal import Terminal
+
+READY = "openai/scripted"
+ANSWERABLE = "Esc no"
+ORIGINAL = b"\xef\xbb\xbfold\r\nlast"
+EDIT = (
+    call("read_file", path="a.txt"),
+    call("edit_file", path="a.txt", old_string="old", new_string="new"),
+    say("That is all."),
+)
+
+# The real command, with a fault planted where only a bug could put one.
+FAULTY = """
+from flywheel_tui import cli
+from flywheel_tui.tui.screen import WorkScreen
+WorkScreen.action_cycle_mode = lambda self: 1 / 0
+raise SystemExit(cli.main())
+"""
+
+
+@pytest.fixture
+def server():
+    with ModelServer() as server:
+        yield server
+        assert not server.rejections
+
+
+@pytest.fixture
+def start(project, home, server):
+    (project / "a.txt").write_bytes(ORIGINAL)
+
+    def start(*args, command=(FLYWHEEL,), **env):
+        model = ["--backend", "openai", "--base-url", f"{server.url}/v1", "--model", "scripted"]
+        return Terminal([*command, "code", *model, *args], cwd=project, env=clean_env(home, **env))
+
+    return start
+
+
+def last_message(server):
+    return server.requests[-1]["messages"][-1]["content"]
+
+
+def test_typing_paste_and_an_input_method(start, server):
+    server.add(say("Heard."))
+    with start() as terminal:
+        terminal.wait_for(READY)
+        terminal.type("helo\x7flo\n")
+        terminal.paste("one\rtwo\r")
+        for byte in "中文".encode():
+            terminal.type(bytes([byte]))
+        terminal.wait_for("中文")
+        assert terminal.text.count("中") == 1 and not server.requests
+        terminal.type("\x1b[13;2uend\r")  # Shift+Enter, where the terminal can report it.
+        terminal.wait_for("Heard.")
+    assert last_message(server) == "hello\none\ntwo\n中文\nend"
+
+
+def test_approve_then_undo_then_exit(start, server, project):
+    server.add(*EDIT)
+    with start("change it") as terminal:
+        terminal.wait_for(ANSWERABLE)
+        assert "- old" in terminal.text and "+ new" in terminal.text
+        assert (project / "a.txt").read_bytes() == ORIGINAL
+        terminal.type("y")
+        terminal.wait_for("chain ok")
+        assert (project / "a.txt").read_bytes() == ORIGINAL.replace(b"old", b"new")
+        terminal.type("/undo\r")
+        terminal.wait_until(lambda: (project / "a.txt").read_bytes() == ORIGINAL)
+        terminal.type("/exit\r")
+        assert terminal.wait_for_exit() == 0
+        assert terminal.restored
+
+
+@pytest.mark.parametrize("key", ["n", "\x1b"])
+def test_deny(start, server, project, key):
+    server.add(*EDIT)
+    with start("change it") as terminal:
+        terminal.wait_for(ANSWERABLE)
+        terminal.type(key)
+        terminal.wait_for("That is all.")
+    assert (project / "a.txt").read_bytes() == ORIGINAL
+
+
+def test_escape_interrupts_and_the_next_turn_works(start, server):
+    server.add(reply("Half a thought", hold=threading.Event()), say("Afresh."))
+    with start("go") as terminal:
+        terminal.wait_for("Half a thought")
+        terminal.type("\x1b")
+        terminal.wait_for("Interrupted")
+        terminal.type("again\r")
+        terminal.wait_for("Afresh.")
+        terminal.wait_for("Done:")
+        terminal.type("\x03\x03")
+        assert terminal.wait_for_exit() == 0
+        assert terminal.restored
+
+
+def test_resizing_moves_the_panes_and_keeps_the_draft(start, server):
+    server.add(*EDIT)
+    with start("--mode", "edit", "change it") as terminal:
+        terminal.wait_for("Diff +1 -1")
+        terminal.type("a draft")
+        assert "+ new" not in terminal.text
+        terminal.resize(160, 48)
+        terminal.wait_until(lambda: "╭─ Diff" in terminal.text and READY in terminal.lines[47])
+        terminal.resize(60, 20)
+        terminal.wait_until(lambda: "╭─ Diff" not in terminal.text and "edit" in terminal.lines[19])
+        terminal.wait_for("❯ a draft")
+        terminal.click("Diff")
+        terminal.wait_for("+ new")
+
+
+def test_the_prompt_is_written_in_the_users_editor(start, server, tmp_path):
+    editor = tmp_path / "my editor"
+    editor.write_text('#!/bin/sh\necho "Editing $1"; read more; echo " $more" >> "$2"\n')
+    editor.chmod(0o755)
+    server.add(say("Heard."))
+    with start(EDITOR=f"'{editor}' now") as terminal:
+        terminal.wait_for(READY)
+        terminal.type("begun\x07")
+        terminal.wait_for("Editing now")
+        assert terminal.restored
+        terminal.type("and finished\r")
+        terminal.wait_for("❯ begun and finished")
+        terminal.type("\r")
+        terminal.wait_for("Heard.")
+    assert last_message(server) == "begun and finished"
+
+
+def test_a_missing_editor_loses_nothing(start):
+    with start(EDITOR="no-such-editor") as terminal:
+        terminal.wait_for(READY)
+        terminal.type("begun\x07")
+        terminal.wait_for("Could not edit")
+        terminal.wait_for("❯ begun")
+
+
+def test_copying_gives_the_source_without_wraps(start, server):
+    command = "echo " + " ".join(f"word{n}" for n in range(30))
+    server.add(say(f"```\n{command}\n```"))
+    with start("go") as terminal:
+        terminal.wait_for("Done:")
+        terminal.drag("echo", "word29")
+        terminal.type("\x03")
+        terminal.wait_until(lambda: base64.b64encode(command.encode()) + b"\a" in terminal.output)
+
+
+def test_no_color(start, server):
+    server.add(*EDIT)
+    with start("change it", NO_COLOR="1") as terminal:
+        terminal.wait_for(ANSWERABLE)
+        assert terminal.colours == {"default"}
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT])
+def test_a_signal_restores_the_terminal_and_closes_the_session(
+    start, server, project, home, number
+):
+    server.add(*EDIT)
+    with start("change it") as terminal:
+        terminal.wait_for(ANSWERABLE)
+        terminal.process.send_signal(number)
+        assert terminal.wait_for_exit() == 128 + number
+        assert terminal.restored and b"Traceback" not in terminal.output
+    assert (project / "a.txt").read_bytes() == ORIGINAL
+    assert_closed(project, home)
+
+
+def test_closing_the_window_while_a_reply_streams(start, server, project, home):
+    server.add(reply("more words " * 5000, delay=0.01))
+    with start("go") as terminal:
+        terminal.wait_for("more words")
+        terminal.hang_up()
+        terminal.wait_for_exit()
+    assert_closed(project, home)
+
+
+def test_a_crash_restores_the_terminal_and_says_how_to_resume(start, server, project, home):
+    server.add(reply("Half a thought", hold=threading.Event()))
+    with start("remember me", command=(sys.executable, "-P", "-c", FAULTY)) as terminal:
+        terminal.wait_for("Half a thought")
+        terminal.type("\x1b[Z")
+        assert terminal.wait_for_exit() == 1
+        assert terminal.restored
+        assert b"ZeroDivisionError" in terminal.output and b"Traceback" not in terminal.output
+        session = re.search(rb"flywheel --resume (\S+)", terminal.output)[1].decode()
+    assert_closed(project, home)
+    with start("--resume", session) as terminal:
+        terminal.wait_for("remember me")
+
+
+def assert_closed(project, home):
+    (ledger,) = home.glob("sessions/*/ledger.jsonl")
+    assert '"cancelled"' in ledger.read_text()
+    assert flywheel("ledger", "verify", cwd=project, home=home).returncode == 0

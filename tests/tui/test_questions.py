@@ -1,0 +1,166 @@
+import asyncio
+
+import pytest
+from textual import events
+
+from flywheel_core.model.questions import Answer, Choice, Question
+from tests.support.model_server import call, say
+from tests.tui.driving import idle, keys, screen_text, send, until
+from tests.tui.still import file_diff
+
+YES_NO = (Choice("yes", "Yes", "y"), Choice("no", "No", "n"))
+HOSTILE = "[/x] [a=b, \x1b[31m"
+
+
+async def put(app, question):
+    asking = asyncio.create_task(app.ask(question))
+    await until(app, lambda: app.work.desk.has_keyboard)
+    return asking
+
+
+@pytest.fixture
+def never_pausing(monkeypatch):
+    monkeypatch.setattr("flywheel_tui.tui.asking.READING_SECONDS", 600)
+    monkeypatch.setattr("flywheel_tui.tui.asking.TYPING_SECONDS", 600)
+
+
+async def test_keys_typed_as_it_opens_go_to_the_prompt(open_app, server, project, never_pausing):
+    server.add(call("write_file", path="a.txt", content="new\n"), say("Written."))
+    async with open_app() as app:
+        await send(app, "go")
+        await until(app, lambda: app.work.desk.panel)
+        await keys(app, list("yes and no"))
+        assert app.work.editor.text == "yes and no"
+        assert app.work.desk.panel and not (project / "a.txt").exists()
+        await keys(app, "tab", "y", list(", please"))
+        await until(app, "Written.")
+        assert app.work.editor.text == "yes and no, please"
+    assert (project / "a.txt").read_text() == "new\n"
+
+
+async def test_a_paste_or_another_letter_goes_to_the_prompt_with_what_follows(
+    open_app, monkeypatch
+):
+    monkeypatch.setattr("flywheel_tui.tui.asking.TYPING_SECONDS", 600)
+    async with open_app() as app:
+        asking = await put(app, Question("permission", "Run?", YES_NO))
+        await keys(app, "enter", list("why"), "tab")
+        app.post_message(events.Paste("y"))
+        await until(app, lambda: app.work.editor.text == "whyy")
+        assert not asking.done()
+        await keys(app, "tab", "escape")
+        assert await asking == Answer()
+
+
+async def test_no_with_a_note_reaches_the_model(open_app, server, project):
+    server.add(call("write_file", path="a.txt", content="new\n"), say("Understood."))
+    async with open_app() as app:
+        await send(app, "go")
+        await until(app, lambda: app.work.desk.has_keyboard)
+        await keys(app, list("tnot this"), "escape", list("tuse any other name"), "enter")
+        await until(app, "Understood.")
+    assert "use any other name" in server.results()[0]
+    assert "not this" not in server.results()[0]
+    assert not (project / "a.txt").exists()
+
+
+async def test_an_interrupt_withdraws_the_question(open_app, server, project):
+    server.add(call("write_file", path="a.txt", content="new\n"))
+    async with open_app() as app:
+        await send(app, "go")
+        await until(app, lambda: app.work.desk.has_keyboard)
+        await keys(app, "ctrl+c")
+        await until(app, "Interrupted")
+        await idle(app)
+        assert app.work.desk.panel is None and app.focused is app.work.editor
+    assert not (project / "a.txt").exists()
+
+
+async def test_all_of_a_long_command_and_diff_can_be_reached_with_the_choices_in_sight(open_app):
+    command = "\n".join(f"step-{n};" for n in range(30))
+    diff = file_diff("big.txt", "", "\n".join(f"row-{n};" for n in range(60)))
+    async with open_app() as app:
+        asking = await put(app, Question("permission", "?", YES_NO, command=command, diffs=(diff,)))
+        await until(app, "there is more")
+        seen = ""
+        while "row-59;" not in seen:
+            before = screen_text(app)
+            assert " y  Yes" in before
+            seen += before
+            await keys(app, "pagedown")
+            await until(app, lambda b=before: screen_text(app) != b or "row-59;" in b)
+        assert all(f"step-{n};" in seen for n in range(30))
+        assert all(f"row-{n};" in seen for n in range(60))
+        await app.pilot.click("Choices", offset=(1, 0))
+        assert await asking == Answer("yes")
+
+
+@pytest.mark.parametrize("kind", ["permission", "pick", "text"])
+async def test_outside_text_is_shown_as_text(open_app, kind):
+    choices = (Choice("a", f"label {HOSTILE}", detail=f"detail {HOSTILE}"),)
+    parts = {name: f"{name} {HOSTILE}" for name in ("title", "why", "command", "body")}
+    async with open_app(size=(80, 40)) as app:
+        asking = await put(app, Question(kind, choices=choices, **parts))
+        for name in [*parts, *{"permission": ["label"], "pick": ["label", "detail"]}.get(kind, [])]:
+            await until(app, f"{name} [/x] [a=b, \\x1b[31m")
+        asking.cancel()
+
+
+async def test_the_picker_searches_previews_and_takes_a_note(open_app):
+    choices = (
+        *(Choice(str(n), f"Session {n}", detail=f"about topic-{n}.") for n in range(500)),
+        Choice("other", "Something else", note=True),
+    )
+    async with open_app() as app:
+        asking = await put(app, Question("pick", "Which?", choices))
+        await keys(app, list("zzz"), "enter")
+        await until(app, "Nothing matches")
+        await keys(app, "ctrl+u", list("SESSION 49"), "down")
+        await until(app, "about topic-490.")
+        await keys(app, "enter")
+        assert await asking == Answer("490")
+        asking = await put(app, Question("pick", "Which?", choices))
+        await keys(app, list("else"), "enter", list("my own"), "enter")
+        assert await asking == Answer("other", "my own")
+
+
+async def test_a_secret_is_never_on_screen_or_in_the_history(open_app):
+    async with open_app() as app:
+        asking = await put(app, Question("secret", "Key?"))
+        app.post_message(events.Paste("hunter2-hunter2\n"))
+        await until(app, "•" * 15)
+        assert "hunter2" not in screen_text(app)
+        await keys(app, "enter", "up")
+        assert await asking == Answer(text="hunter2-hunter2")
+        assert app.work.editor.text == ""
+
+
+@pytest.mark.parametrize(
+    ("notify", "long", "bells"), [("bell", 0, 2), ("bell", 600, 0), ("off", 0, 0)]
+)
+async def test_a_long_turn_calls_the_user_back(open_app, server, monkeypatch, notify, long, bells):
+    monkeypatch.setattr("flywheel_tui.tui.app.LONG_TURN_SECONDS", long)
+    server.add(call("write_file", path="a.txt", content="new\n"), say("Written."))
+    async with open_app(notify=notify) as app:
+        rung = []
+        app.bell = lambda: rung.append(True)
+        await send(app, "go")
+        await until(app, lambda: app.work.desk.has_keyboard)
+        await keys(app, "y")
+        await until(app, "Done:")
+        assert len(rung) == bells
+
+
+async def test_a_desktop_notification_goes_through_the_system_program(
+    open_app, server, monkeypatch, tmp_path
+):
+    monkeypatch.setattr("flywheel_tui.tui.app.LONG_TURN_SECONDS", 0)
+    server.add(say("Finished."))
+    told = tmp_path / "told"
+    async with open_app(notify="desktop") as app:
+        for name in ("notify-send", "osascript"):
+            program = tmp_path / app.env["PATH"].split(":")[0] / name
+            program.write_text(f'#!/bin/sh\necho "$@" > {told}\n')
+            program.chmod(0o755)
+        await send(app, "go")
+        await until(app, lambda: told.exists() and "Done: 1 step" in told.read_text())

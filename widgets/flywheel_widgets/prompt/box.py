@@ -1,0 +1,54 @@
+"""The prompt as it is drawn: the menu, then the editor in a frame that carries key hints."""
+
+from collections.abc import Awaitable, Callable, Sequence
+
+from textual.app import ComposeResult
+from textual.containers import HorizontalGroup, VerticalGroup
+from textual.content import Content
+from textual.widgets import Static
+
+from flywheel_core.model.views import CommandInfo
+from flywheel_widgets.prompt.editor import Editor
+from flywheel_widgets.prompt.menu import Menu
+
+
+class Prompt(VerticalGroup):
+    DEFAULT_CSS = """
+    Prompt > HorizontalGroup {
+        border: round $border-blurred;
+        border-title-color: $text-warning;
+        border-subtitle-color: $text-muted;
+        &:focus-within { border: round $primary; }
+        & > Static { width: 3; padding: 0 1; color: $text-primary; text-style: bold; }
+    }
+    """
+
+    def __init__(
+        self,
+        commands: Callable[[], Sequence[CommandInfo]],
+        complete_path: Callable[[str], Awaitable[Sequence[str]]],
+    ) -> None:
+        super().__init__()
+        self.editor = Editor(Menu(), commands, complete_path)
+        self._frame = HorizontalGroup(Static("❯"), self.editor)
+        self._is_shell = False
+
+    def compose(self) -> ComposeResult:
+        yield self.editor.menu
+        yield self._frame
+
+    def hint(self, keys: Content) -> None:
+        self._frame.border_subtitle = keys
+
+    def on_text_area_changed(self) -> None:
+        is_shell = self.editor.document[0].startswith("!")
+        if is_shell != self._is_shell:
+            self._is_shell = is_shell
+            title = "Your own command: no sandbox, and the model sees its output"
+            self._frame.border_title = title if is_shell else None
+
+    def on_menu_clicked(self) -> None:
+        self.editor.action_complete()
+
+    def on_click(self) -> None:
+        self.editor.focus()

@@ -1,0 +1,33 @@
+"""Stepping through earlier prompts without losing the one being written."""
+
+from collections.abc import Sequence
+
+
+class History:
+    def __init__(self) -> None:
+        self._prompts: list[str] = []
+        self._back = 0
+        self._draft = ""
+
+    def load(self, earlier: Sequence[str]) -> None:
+        """Put the prompts of earlier runs before those of this one."""
+        self._prompts[:0] = earlier
+
+    def add(self, text: str) -> None:
+        if self._prompts[-1:] != [text]:
+            self._prompts.append(text)
+        self._back = 0
+
+    def older(self, shown: str) -> str | None:
+        if self._back == len(self._prompts):
+            return None
+        if not self._back:
+            self._draft = shown
+        self._back += 1
+        return self._prompts[-self._back]
+
+    def newer(self) -> str | None:
+        if not self._back:
+            return None
+        self._back -= 1
+        return self._prompts[-self._back] if self._back else self._draft

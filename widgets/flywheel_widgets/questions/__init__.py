@@ -1,0 +1,1 @@
+"""The panels that put a `Question` to the user, just above the prompt."""

@@ -1,0 +1,114 @@
+"""What all questions share: a frame, a line to type in, and one answer."""
+
+from collections.abc import Callable
+from typing import ClassVar
+
+from textual.binding import Binding, BindingType
+from textual.containers import VerticalGroup
+from textual.content import Content
+from textual.widgets import Input, Static
+
+from flywheel_core.model.questions import Answer, Choice, Question
+from flywheel_core.model.text import inert, one_line
+
+
+def literal(text: str) -> Content:
+    """Outside text, to be shown as it is."""
+    return Content(inert(text).expandtabs(4))
+
+
+class QuestionPanel(VerticalGroup, can_focus=True):
+    """The panel keeps the focus itself, except while its line is typed in."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter", "accept", "Choose, or send the line", id="question.accept", priority=True),
+        Binding("up", "move(-1)", "Move or scroll up", id="question.up"),
+        Binding("down", "move(1)", "Move or scroll down", id="question.down"),
+        Binding("pageup", "move(-1, True)", "A page up", id="question.page_up"),
+        Binding("pagedown", "move(1, True)", "A page down", id="question.page_down"),
+    ]
+    DEFAULT_CSS = """
+    QuestionPanel {
+        border: round $warning 50%;
+        border-title-color: $text-warning;
+        border-title-style: bold;
+        padding: 0 1;
+        &:focus-within { border: round $warning; }
+        & .why { color: $text-muted; }
+        & .command { background: $surface; padding: 0 1; text-style: bold; }
+        & > VerticalScroll { height: auto; scrollbar-size-vertical: 1; }
+        & Input, & Input:focus {
+            height: 1; border: none; padding: 0 1; background: $surface; background-tint: 0%;
+        }
+        & Input > .input--placeholder { color: $text-muted; }
+    }
+    """
+
+    def __init__(self, question: Question, answer: Callable[[Answer], None]) -> None:
+        super().__init__()
+        self.question = question
+        self.answer = answer
+        self.line = Input(password=question.kind == "secret", select_on_focus=False)
+        self.line.set_reactive(Input.cursor_blink, False)
+        self.noting: Choice | None = None
+        self.border_title = Content(one_line(question.title, 200))
+
+    @property
+    def hints(self) -> list[tuple[str, str]]:
+        """Binding ids, each with what its key does here."""
+        raise NotImplementedError
+
+    def fit(self, width: int, height: int) -> None:
+        """Keep within this size, so that the choices are always in sight."""
+        raise NotImplementedError
+
+    def words(self) -> list[Static]:
+        question = self.question
+        parts = {"why": question.why, "command": question.command, "body": question.body}
+        return [Static(literal(text), classes=name) for name, text in parts.items() if text]
+
+    def take_focus(self) -> None:
+        self.screen.set_focus(self.line if self.line.display else self)
+
+    def type(self, text: str) -> bool:
+        """Take typed or pasted text, if there is a line for it."""
+        if self.line.display:
+            self.line.replace(inert(" ".join(text.splitlines())), *self.line.selection)
+        return self.line.display
+
+    def press(self, character: str) -> bool:
+        """Take one key, or say that it means nothing here."""
+        return self.type(character)
+
+    def choose(self, choice: Choice) -> None:
+        if not choice.note:
+            self.answer(Answer(choice.id))
+            return
+        self.noting = choice
+        self.line.value = ""
+        self.line.placeholder = one_line(choice.label)
+        self.line.display = True
+        self.take_focus()
+
+    def back(self) -> None:
+        """Leave the note, or else dismiss the question, which means no."""
+        if self.noting:
+            self.noting = None
+            self.line.value = ""
+            self.leave_note()
+            self.take_focus()
+        else:
+            self.dismiss()
+
+    def dismiss(self) -> None:
+        self.answer(Answer())
+
+    def leave_note(self) -> None:
+        self.line.display = False
+
+    def action_accept(self) -> None:
+        if self.noting:
+            self.answer(Answer(self.noting.id, self.line.value.strip()))
+
+    def action_move(self, step: int, page: bool = False) -> None:
+        raise NotImplementedError

@@ -27,6 +27,7 @@ MOST_HOPS = 4
 MOST_FILES = 64
 LARGEST_FILE = 2**20
 
+_MOST_NOTICES = 10
 _HOME = "~flywheel"
 _CUT = "\n[The rest of this file was cut.]"
 _LIKE_A_FILE = re.compile(r"(?:\.{1,2}/|~/).+|.+\.(?:md|txt)", re.IGNORECASE)
@@ -64,17 +65,17 @@ def load_instructions(
         f"Contents of {source.path}:\n{masker.mask(text) if masker else text}".encode()
         for source, text in loader.files
     ]
-    kept = _fit(sections)
+    kept, cuts = _fit(sections), []
     for (source, _), whole, part in zip(loader.files, sections, kept, strict=True):
         if part != whole:
-            loader.notices.append(
+            cuts.append(
                 f"{source.path} was cut to {len(part):,} of {len(whole):,} bytes: instruction "
                 f"files may take {BUDGET >> 10} KiB in all."
             )
     return Instructions(
         b"\n\n".join(kept).decode(errors="ignore"),
         tuple(source for source, _ in loader.files),
-        tuple(dict.fromkeys(loader.notices)),
+        tuple(dict.fromkeys([*loader.notices[:_MOST_NOTICES], *cuts])),
     )
 
 

@@ -9,9 +9,8 @@ from __future__ import annotations
 import asyncio
 import hashlib
 import re
-import shutil
-import subprocess
 from collections.abc import Awaitable, Callable, Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -22,6 +21,8 @@ from flywheel_core.config.memory import newest
 from flywheel_core.config.settings import Memory
 from flywheel_core.model.events import Notice, Publish
 from flywheel_core.model.text import one_line
+from flywheel_core.workspace.git import Git, GitError
+from flywheel_core.workspace.project import git_folder
 
 if TYPE_CHECKING:
     import httpx
@@ -129,6 +130,7 @@ class SharedMemory:
             return False
 
     def _connect(self) -> httpx.AsyncClient:
+        import ssl
         from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
         import httpx
@@ -140,6 +142,7 @@ class SharedMemory:
         if not re.fullmatch(r"[!-~]*", key):
             raise _Unusable("HONCHO_API_KEY holds characters that no key has")
         self._session = f"{self._workspace}/sessions/{project_id(self._root, env)}"
+        roots = env.get("SSL_CERT_FILE")
         lower = {name.lower(): value for name, value in env.items()}
         try:
             url = urlsplit(settings.base_url)
@@ -148,9 +151,12 @@ class SharedMemory:
                 base_url=settings.base_url.rstrip("/").removesuffix("/v3"),
                 headers={"Authorization": f"Bearer {key}"} if key else {},
                 proxy=None if direct else lower.get(f"{url.scheme}_proxy") or None,
+                verify=ssl.create_default_context(cafile=roots) if roots else True,
                 timeout=None,
                 trust_env=False,
             )
+        except OSError:
+            raise _Unusable("SSL_CERT_FILE does not name a file of certificates") from None
         except (ValueError, ImportError, httpx.InvalidURL):
             raise _Unusable("memory.baseUrl, or HTTPS_PROXY, is not a usable address") from None
 
@@ -195,17 +201,11 @@ def _standing(newest_first: list[_Message]) -> list[str]:
 
 def project_id(root: Path, env: Mapping[str, str]) -> str:
     """The same on every machine: from the address of git's `origin`, or else the folder's name."""
-    identity = root.name
-    if (git := shutil.which("git", path=env.get("PATH", ""))) and (root / ".git").exists():
-        command = [git, "config", "--get", "remote.origin.url"]
-        try:
-            url = subprocess.run(
-                command, cwd=root, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=5
-            ).stdout.decode(errors="replace")
-        except (OSError, subprocess.SubprocessError):
-            url = ""
-        # One repository has several addresses, and one of them may hold a password.
-        address = re.sub(r"^(\w+://)?([^/]*@)?|(\.git)?/*$", "", url.strip().lower())
-        identity = re.sub(r":(\d+/)?", "/", address) or identity
+    url = ""
+    with suppress(GitError):
+        url = Git(root, env).config.get("remote.origin.url", "") if git_folder(root) else ""
+    # One repository has several addresses, and one of them may hold a password.
+    address = re.sub(r"^(\w+://)?([^/]*@)?|(\.git)?/*$", "", url.strip().lower())
+    identity = re.sub(r":(\d+/)?", "/", address) or root.name
     name = re.sub(r"[^A-Za-z0-9_-]+", "-", identity.rpartition("/")[2])[:40]
     return f"{name}-{hashlib.sha256(identity.encode(errors='replace')).hexdigest()[:12]}"

@@ -141,6 +141,8 @@ def _loose_place(text: str, old: str, new: str) -> list[tuple[int, int, str]]:
     # Another number of the same blank is another depth, which is not ours to guess at.
     if any(ours != theirs and set(ours) == set(theirs) for ours, theirs in gaps):
         return []
+    if old[0] == "\t" and text[start] == " " and text[start - 1 : start] not in ("", "\n"):
+        return []  # An indent is not the space between two words.
     indents = {(_indent(a), _indent(b)) for a, b in zip(sent, real, strict=True) if a.strip()}
     if len(indents) != len(dict(indents)):
         return []

@@ -24,6 +24,8 @@ _LARGEST_BATCH = 24_000 if sys.platform == "win32" else 120_000
 _REPORT = re.compile(rb"(.*?)(?:\0(\d+):[^\n]*|: binary file matches [^\n]*)\n", re.DOTALL)
 _READ_OTHERWISE = re.compile(r"\\[<>AZ]|[*+?}]\+|\{,|\[\^?\]?[^\]]*(?:\[|--|&&|~~)")
 """What ripgrep accepts but reads unlike Python, whose dialect is the tool's."""
+_LINE_END = re.compile(r"^(?:[^\\\[|(]|\\[^n]|\[(?:[^\\\]]|\\.)+\])*+\\n(?![?*{])[^|]*$")
+"""A line end that the pattern cannot match without, so that it would silently find nothing."""
 _CLASSES = {
     "alnum": "a-zA-Z0-9",
     "alpha": "a-zA-Z",
@@ -42,7 +44,7 @@ class Matcher:
     def __init__(self, pattern: str, ignore_case: bool, env: Mapping[str, str]) -> None:
         if not pattern or len(pattern) > LONGEST_PATTERN:
             raise ToolError(f"The pattern must have from 1 to {LONGEST_PATTERN:,} characters.")
-        if "\n" in pattern:
+        if "\n" in pattern or _LINE_END.search(pattern):
             raise ToolError("The pattern is matched against one line at a time. Give one line.")
         pattern = re.sub(r"\[:(\w+):\]", lambda found: _CLASSES.get(found[1], found[0]), pattern)
         try:
@@ -55,8 +57,10 @@ class Matcher:
             ) from None
         self._pattern = (("(?i)" if ignore_case else "") + pattern).encode("utf-8", "replace")
         self._env = env
-        portable = not _READ_OTHERWISE.search(pattern)
-        self._ripgrep = shutil.which("rg", path=env.get("PATH", "")) if portable else None
+        found = shutil.which("rg", path=env.get("PATH", ""))
+        # A relative name would run a program out of the project.
+        usable = found and os.path.isabs(found) and not _READ_OTHERWISE.search(pattern)
+        self._ripgrep = found if usable else None
 
     async def search(self, folder: Path, files: list[str], most: int) -> dict[str, list[int]]:
         """The first `most` matching lines of each of one of the `batches`, by number."""
@@ -65,8 +69,8 @@ class Matcher:
         if self._ripgrep:
             flags = "--no-config --no-messages --no-mmap --crlf -0 -n -H --no-heading -M1 -f -"
             command = [self._ripgrep, *flags.split(), f"-m{most}", *paths]
-            _, output, complaint = await self._run(command, folder)
-            if complaint:  # It lacks look-around and back-references.
+            code, output, complaint = await self._run(command, folder)
+            if complaint or code < 0:  # It lacks look-around and back-references.
                 self._ripgrep = output = None
         if output is None:
             script = str(Path(__file__).with_name("scan.py"))

@@ -25,8 +25,9 @@ LARGEST_IMAGE = 3 * 2**20
 """Bytes. As base64 this stays under the 5 MB that the strictest provider takes."""
 HEAD = 8_192
 """The bytes that tell a file's kind."""
+CLIPPED = " [... line clipped]"
 
-_MARGIN = 8_192
+_MARGIN = 17_000
 """Masking sees this much beyond each cut, so a secret that lies across one is still known."""
 _CHUNK = 2**18
 _IMAGE = re.compile(
@@ -117,7 +118,7 @@ class Pager:
             line = line.removesuffix("\r")
             keep = min(self._width, max(0, len(line) - _MARGIN) if index in cut else len(line))
             if keep < len(line):
-                line = line[:keep] + " [... line clipped]"
+                line = line[:keep] + CLIPPED
             room -= len(line) + 1
             if room < 0 and lines:
                 break

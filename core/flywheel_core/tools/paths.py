@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING
 from flywheel_core.model.actions import Target
 from flywheel_core.model.errors import ToolError
 from flywheel_core.model.text import storable
-from flywheel_core.workspace.listing import list_files
+from flywheel_core.workspace.listing import list_files, prefix, shown
 
 if TYPE_CHECKING:
     from flywheel_core.workspace.project import Project
@@ -22,18 +21,6 @@ _MOST_COMPARED = 3_000
 
 def is_hidden(target: Target, hidden: Hidden) -> bool:
     return bool(hidden and (hidden(target.path) or (target.named and hidden(target.named))))
-
-
-def shown(project: Project, path: Path) -> str:
-    """The path as the model can give it back: relative to the current folder where it can be."""
-    if path.is_relative_to(project.root) and project.cwd.is_relative_to(project.root):
-        return storable(os.path.relpath(path, project.cwd).replace(os.sep, "/"))
-    return storable(path.as_posix())
-
-
-def prefix(folder: str) -> str:
-    """What goes before the name of a file in this folder."""
-    return "" if folder in ("", ".") else folder.rstrip("/") + "/"
 
 
 def not_found(

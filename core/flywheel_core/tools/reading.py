@@ -16,7 +16,8 @@ from flywheel_core.model.errors import ToolError
 from flywheel_core.model.text import count, storable
 from flywheel_core.tools import pages
 from flywheel_core.tools.base import OUTPUT_LIMIT, Context, Outcome, Prepared, Tool
-from flywheel_core.tools.paths import not_found, prefix
+from flywheel_core.tools.paths import not_found
+from flywheel_core.workspace.listing import prefix
 
 PAGE_LINES = 2_000
 LINE_WIDTH = 2_000

@@ -12,17 +12,20 @@ from itertools import compress, count, islice
 
 _BLOCK = 2**20
 _LIFETIME_SECONDS = 120
+_NEEDS_LINES = re.compile(r"\[\^|\\[ABDSWZ]|\(\?[^:i]|[*+?}]\+")
+"""On many lines at once these could miss a match or run far, so no block is ruled out whole."""
 
 
-def _matching_lines(path: str, pattern: re.Pattern[str]) -> Iterator[int]:
+def _matching_lines(path: str, pattern: re.Pattern[str], by_block: bool) -> Iterator[int]:
     first = 1
     with open(path, "rb") as file:
         while (block := file.read(_BLOCK)) and b"\0" not in block:
             encoding = "utf-8-sig" if first == 1 else "utf-8"
             text = (block + file.readline()).decode(encoding, "surrogateescape")
-            lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n")
-            yield from compress(count(first), map(pattern.search, lines))
-            first += len(lines)
+            text = text.replace("\r\n", "\n").removesuffix("\n")
+            if not by_block or pattern.search(text):
+                yield from compress(count(first), map(pattern.search, text.split("\n")))
+            first += text.count("\n") + 1
 
 
 def main() -> None:
@@ -30,10 +33,11 @@ def main() -> None:
         import signal
 
         signal.alarm(_LIFETIME_SECONDS)  # Should Flywheel be killed, nobody else stops this.
-    pattern = re.compile(sys.stdin.buffer.read().decode())
+    pattern = re.compile(sys.stdin.buffer.read().decode(), re.MULTILINE)
+    by_block = not _NEEDS_LINES.search(pattern.pattern)
     for path in sys.argv[2:]:
         try:
-            numbers = list(islice(_matching_lines(path, pattern), int(sys.argv[1])))
+            numbers = list(islice(_matching_lines(path, pattern, by_block), int(sys.argv[1])))
         except OSError:
             continue
         name = os.fsencode(path)

@@ -17,9 +17,9 @@ from flywheel_core.tools import pages
 from flywheel_core.tools.base import Context, Outcome, Prepared, Tool
 from flywheel_core.tools.globs import Glob, split_folder
 from flywheel_core.tools.matching import Matcher, batches
-from flywheel_core.tools.paths import not_found, prefix, shown
+from flywheel_core.tools.paths import not_found
 from flywheel_core.tools.reading import ROOM, bounded
-from flywheel_core.workspace.listing import list_files
+from flywheel_core.workspace.listing import list_files, prefix, shown
 
 MOST_PATHS = 300
 MOST_MATCHES = 200

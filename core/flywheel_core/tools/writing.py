@@ -125,8 +125,10 @@ class WriteFile(_Writer[WriteArguments]):
         if before and known != _sha256(before):
             raise ToolError(
                 f"{name} has changed since you last saw all of it, and those changes must stay. "
-                "Read it again from the start, or use edit_file."
+                "Use edit_file, or read all of it again in one call."
             )
+        if before and arguments.content.count(pages.CLIPPED) > original.count(pages.CLIPPED):
+            raise ToolError(f"That would cut the long lines of {name} short. Use edit_file.")
         content = _unmasked(arguments.content, original, context)
         lines = count(content.count("\n") + (content[-1:] not in ("", "\n")), "line")
         text = f"{'Created' if before is None else 'Wrote'} {name} ({lines})."
@@ -161,7 +163,8 @@ class EditFile(_Writer[EditArguments]):
             raise ToolError(f"{name} would be {_TOO_LARGE}")
         text = editing.as_seen(original)
         masked = context.masker.mask(text)
-        if old == context.masker.mask(old) and text.count(old) > masked.count(old):
+        plain = old == arguments.old_string == context.masker.mask(old)
+        if plain and text.count(old) > masked.count(old):
             raise ToolError(
                 f"old_string matches inside a masked secret in {name}. Include more of the text "
                 "around the place you mean; to replace a secret, give its whole mask."

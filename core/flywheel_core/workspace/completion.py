@@ -8,11 +8,12 @@ import re
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from flywheel_core.model.errors import ToolError
 from flywheel_core.model.text import storable
-from flywheel_core.workspace.listing import list_files
+from flywheel_core.workspace.listing import list_files, prefix, shown
 
 if TYPE_CHECKING:
     from flywheel_core.workspace.project import Project
@@ -86,26 +87,27 @@ class PathIndex:
         for path in self._paths():
             if "\n" not in path:
                 far = path.startswith("../") or os.path.isabs(path)
-                by_rank.setdefault((far, path.count("/", 0, -1), len(path)), []).append(path)
+                by_rank.setdefault((far, path.count("/", 0, -1), len(path.rstrip("/"))), []).append(
+                    path
+                )
         ranked = [storable(path) for rank in sorted(by_rank) for path in by_rank[rank]]
         return [_shard(ranked[at : at + _SHARD]) for at in range(0, len(ranked), _SHARD)]
 
     def _paths(self) -> Iterator[str]:
         project = self._project
-        for top in (project.root, *project.extra):
-            prefixes = {"": self._prefix(top == project.root, str(top))}
+        for top in project.folders:
+            prefixes = {"": self._prefix(top)}
             for file in list_files(project, top, self._env):
                 folder, _, name = file.rpartition("/")
                 parent = folder
                 while parent not in prefixes:
-                    prefixes[parent] = self._prefix(top == project.root, f"{top}/{parent}")
+                    prefixes[parent] = self._prefix(top / parent)
                     parent = parent.rpartition("/")[0]
                 yield prefixes[folder] + name
-            yield from sorted(prefix for prefix in prefixes.values() if prefix.strip("./"))
+            yield from sorted(start for start in prefixes.values() if start.strip("./"))
 
-    def _prefix(self, in_root: bool, folder: str) -> str:
-        path = os.path.relpath(folder, self._project.cwd) if in_root else folder
-        return "" if path == "." else path.replace(os.sep, "/") + "/"
+    def _prefix(self, folder: Path) -> str:
+        return prefix(shown(self._project, folder))
 
 
 def _shard(paths: list[str]) -> _Shard:

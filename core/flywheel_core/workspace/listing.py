@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 import os
-import shutil
-import subprocess
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from flywheel_core.model.errors import ToolError
+from flywheel_core.model.text import storable
+from flywheel_core.workspace.git import Git, GitError
+from flywheel_core.workspace.gitignore import Matcher, gitignore_matcher
 
 if TYPE_CHECKING:
-    from pathspec import GitIgnoreSpec
-
     from flywheel_core.workspace.project import Project
 
 MOST_FILES = 1_000_000
-_GIT_SECONDS = 30
 _NEVER = (".git", "node_modules")
 _UNLESS_TRACKED = "dist"
 
-_Ignores = tuple[tuple[int, "GitIgnoreSpec"], ...]
+_Ignores = tuple[tuple[int, Matcher], ...]
 """Nearest first, each with how many characters of a full path name its own folder."""
 
 
@@ -44,6 +41,18 @@ def list_files(
     return found
 
 
+def shown(project: Project, path: Path) -> str:
+    """The path as it would be typed: relative to the current folder where it can be."""
+    if path.is_relative_to(project.root) and project.cwd.is_relative_to(project.root):
+        return storable(os.path.relpath(path, project.cwd).replace(os.sep, "/"))
+    return storable(path.as_posix())
+
+
+def prefix(folder: str) -> str:
+    """What goes before the name of a file in this folder."""
+    return "" if folder in ("", ".") else folder.rstrip("/") + "/"
+
+
 def _files(top: Path, folder: Path, env: Mapping[str, str], links: bool) -> Iterator[str]:
     above = [parent for parent in reversed(folder.parents) if parent.is_relative_to(top)]
     in_git = any(os.path.lexists(place / ".git") for place in (*above, folder))
@@ -54,30 +63,12 @@ def _files(top: Path, folder: Path, env: Mapping[str, str], links: bool) -> Iter
 
 
 def _ask_git(folder: Path, env: Mapping[str, str]) -> set[str] | None:
-    git = shutil.which("git", path=env.get("PATH", ""))
-    if git is None:
-        return None
-    # A repository's own configuration could name a program for fsmonitor to run.
-    command = [git, "-c", "core.fsmonitor=false", "ls-files", "-z", "-co", "--exclude-standard"]
-    command += [f"--exclude={name}/" for name in (*_NEVER, _UNLESS_TRACKED)]
+    excludes = [f"--exclude={name}/" for name in (*_NEVER, _UNLESS_TRACKED)]
     try:
-        listed = subprocess.run(
-            command,
-            cwd=folder,
-            env={name: value for name, value in env.items() if not _points_git_away(name)},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_GIT_SECONDS,
-            check=True,
-        )
-    except (OSError, subprocess.SubprocessError):
+        names = Git(folder, env).names("ls-files", "-z", "-co", "--exclude-standard", *excludes)
+    except GitError:
         return None
-    return set(os.fsdecode(listed.stdout).split("\0")) - {"", "./"}
-
-
-def _points_git_away(name: str) -> bool:
-    """Git sets these for its hooks, from which Flywheel may have been started."""
-    return name in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+    return set(names) - {"./"}
 
 
 def _present(folder: Path, known: set[str], env: Mapping[str, str], links: bool) -> Iterator[str]:
@@ -89,9 +80,9 @@ def _present(folder: Path, known: set[str], env: Mapping[str, str], links: bool)
             parent = parent.rpartition("/")[0]
     pending = [""]
     while pending:
-        prefix = pending.pop()
-        for entry in _entries(os.path.join(folder, prefix)):
-            name = prefix + entry.name
+        under = pending.pop()
+        for entry in _entries(os.path.join(folder, under)):
+            name = under + entry.name
             if not entry.is_dir(follow_symlinks=False):
                 if name in known and _wanted(entry, links):
                     yield name
@@ -106,15 +97,15 @@ def _present(folder: Path, known: set[str], env: Mapping[str, str], links: bool)
 
 
 def _walk(folder: Path, inherited: _Ignores, links: bool) -> Iterator[str]:
-    base = _prefix(folder)
+    base = _full(folder)
     pending = [("", inherited)]
     while pending:
-        prefix, ignores = pending.pop()
-        entries = _entries(base + prefix)
+        under, ignores = pending.pop()
+        entries = _entries(base + under)
         if any(entry.name == ".gitignore" for entry in entries):
-            ignores = _with_own(base + prefix, ignores)
+            ignores = _with_own(base + under, ignores)
         for entry in entries:
-            name = prefix + entry.name
+            name = under + entry.name
             if entry.is_dir(follow_symlinks=False):
                 if not _skipped(base + name + "/", entry.name, ignores):
                     pending.append((name + "/", ignores))
@@ -125,28 +116,21 @@ def _walk(folder: Path, inherited: _Ignores, links: bool) -> Iterator[str]:
 def _inherited(above: list[Path], folder: Path) -> _Ignores:
     ignores: _Ignores = ()
     for parent, child in zip(above, [*above[1:], folder], strict=False):
-        ignores = _with_own(_prefix(parent), ignores)
-        if _skipped(_prefix(child), child.name, ignores):
+        ignores = _with_own(_full(parent), ignores)
+        if _skipped(_full(child), child.name, ignores):
             ignores = ()
     return ignores
 
 
-def _with_own(prefix: str, ignores: _Ignores) -> _Ignores:
-    path = Path(prefix, ".gitignore")
+def _with_own(folder: str, ignores: _Ignores) -> _Ignores:
+    path = Path(folder, ".gitignore")
     try:
         if path.is_symlink() or not path.is_file():
             return ignores
         text = path.read_text("utf-8-sig", "surrogateescape")
     except OSError:
         return ignores
-    from pathspec import GitIgnoreSpec
-    from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
-
-    patterns = []
-    for line in text.split("\n"):
-        with suppress(ValueError):  # Git, too, passes over a line that is not a pattern.
-            patterns.append(GitIgnoreSpecPattern(line))
-    return ((len(prefix), GitIgnoreSpec(patterns)), *ignores)
+    return ((len(folder), gitignore_matcher(text)), *ignores)
 
 
 def _skipped(path: str, name: str, ignores: _Ignores) -> bool:
@@ -154,8 +138,8 @@ def _skipped(path: str, name: str, ignores: _Ignores) -> bool:
 
 
 def _ignored(path: str, ignores: _Ignores) -> bool:
-    for start, spec in ignores:
-        if (verdict := spec.check_file(path[start:]).include) is not None:
+    for start, matcher in ignores:
+        if (verdict := matcher(path[start:])) is not None:
             return verdict
     return False
 
@@ -165,8 +149,8 @@ def _wanted(entry: os.DirEntry[str], links: bool) -> bool:
     return listed and entry.name != ".git"
 
 
-def _prefix(folder: Path) -> str:
-    return folder.as_posix().rstrip("/") + "/"
+def _full(folder: Path) -> str:
+    return prefix(folder.as_posix())
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:

@@ -8,6 +8,7 @@ _REFERENCE = re.compile(
     r'(?<![^\s(\[，。、：（])@(?:"([^"\n]+)"(\S*)|((?:\\ |[^\s，。、；！？）])+))'
 )
 _DECORATED = re.compile(r"\s*(?:def|class|async|public|private|protected|static|export|func?) ")
+_LONGEST_PATH = 4_096
 _PUNCTUATION = ".,;:!?)]}'\"*"
 
 
@@ -28,7 +29,7 @@ def references(text: str) -> list[tuple[str, ...]]:
             fence = marker[1]
         elif "@" in line and not _is_decorator(line, following):
             found += map(_readings, _REFERENCE.finditer(_SPAN.sub(" ", line)))
-    return [readings for readings in found if readings]
+    return [readings for readings in found if readings and len(readings[0]) <= _LONGEST_PATH]
 
 
 def _is_decorator(line: str, following: str) -> bool:

@@ -30,6 +30,7 @@ def bench(request, project, home):
         ("x/**/*.{ts,js}", "x/a.ts x/y/z/a.js", "a.ts y/x/a.ts x/a.c"),
         ("**/t/**", "t/a x/t/y/a", "t x/a"),
         ("{a,b/{c,d}}/?", "a/1 b/d/1", "b/1 a/12"),
+        ("!t/**", "a x/t/a", "t/a"),
         ("[!a]1", "b1", "a1"),
         ("app/[id]/*", "app/[id]/page", "app/id/page"),
         ("x/", "x/a y/x/b/c", "x"),

@@ -150,7 +150,8 @@ def _loose_place(text: str, old: str, new: str) -> list[tuple[int, int, str]]:
 
 
 def _squeeze(text: str) -> str:
-    return _GAP.sub(" ", text).replace(" \n", "\n")
+    # Line by line, since one call on a large file would hold up the event loop's thread too.
+    return "\n".join(_GAP.sub(" ", line) for line in text.split("\n")).replace(" \n", "\n")
 
 
 def _unsqueeze(text: str, squeezed: str, at: int) -> int:

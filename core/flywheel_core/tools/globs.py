@@ -9,7 +9,7 @@ from flywheel_core.model.errors import ToolError
 LONGEST_PATTERN = 2_000
 _MOST_ALTERNATIVES = 128
 _BRACES = re.compile(r"\{([^{},]*,[^{}]*)\}")
-_WILD = re.compile(r"[*?\[{]")
+_WILD = re.compile(r"^!|[*?\[{]")
 
 _Part = re.Pattern[str] | None
 """For one folder or file name; None is `**`."""
@@ -23,16 +23,17 @@ def split_folder(pattern: str) -> tuple[str, str]:
 
 
 class Glob:
-    """A pattern without a slash matches a file's name at any depth."""
+    """A pattern without a slash matches a file's name at any depth. `!` turns it round."""
 
     def __init__(self, pattern: str) -> None:
         if len(pattern) > LONGEST_PATTERN:
             raise ToolError(f"The pattern is over {LONGEST_PATTERN:,} characters. Shorten it.")
+        self._negated = pattern.startswith("!")
         # All alternatives lie end to end. A state is an index; the last part of each is a name.
         self._parts: list[_Part] = []
         self._ends: set[int] = set()
         starts = []
-        for alternative in _expand(pattern):
+        for alternative in _expand(pattern.removeprefix("!")):
             names = [name for name in alternative.split("/") if name not in ("", ".")]
             if "/" not in alternative.rstrip("/"):
                 names.insert(0, "**")
@@ -51,7 +52,7 @@ class Glob:
         if folder not in self._names:
             ends = (self._parts[state] for state in self._after(folder) & self._ends)
             self._names[folder] = [part for part in ends if part]
-        return any(part.match(name) for part in self._names[folder])
+        return any(part.match(name) for part in self._names[folder]) != self._negated
 
     def _after(self, folder: str) -> set[int]:
         todo = []

@@ -48,7 +48,7 @@ def open_file(path: Path, name: str) -> BinaryIO:
     try:
         kind = stat.S_IFMT(os.stat(path).st_mode)
         if kind == stat.S_IFDIR:
-            raise ToolError(f"{name} is a folder, not a file. Use list_dir to see what it holds.")
+            raise ToolError(f"{name or '.'} is a folder, not a file. Use list_dir to look in it.")
         if kind != stat.S_IFREG:
             raise ToolError(f"{name} is {_KINDS.get(kind, 'a device')}, not a regular file.")
         return open(path, "rb", opener=lambda file, flags: os.open(file, flags | guards))

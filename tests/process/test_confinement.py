@@ -118,11 +118,22 @@ async def test_a_project_that_is_the_home_keeps_its_keys_closed(open_rig, env, h
     assert key.read_text() == "secret-content"
 
 
+async def test_a_project_inside_flywheels_home_opens_only_itself(open_rig, home):
+    vault, root = put(home / "vault.json"), put(home / "sample" / "a", "open").parent
+    rig = await open_rig(root, hidden=[put(root / ".env")])
+    assert await rig.output("cat a") == "open"
+    await rig.output("touch b", write=True)
+    assert (root / "b").exists()
+    assert "secret-content" not in (await rig.run(f"cat {vault} .env")).text
+
+
 async def test_paths_that_a_rule_hides_cannot_be_read(open_rig, project):
     hidden = [put(project / ".env"), put(project / "private" / "a").parent, project / "absent"]
     put(project / "open", "fine")
+    put(project / ".gitignore", "build/")
+    put(project / "private" / "build" / "b")
     rig = await open_rig(hidden=hidden)
-    outcome = await rig.run("cat open .env private/a; grep -r content .")
+    outcome = await rig.run("cat open .env private/a private/build/b; grep -r content .")
     assert "fine" in outcome.text and "secret-content" not in outcome.text
     assert not (outcome.proposal and outcome.proposal.changes)
 
@@ -226,6 +237,7 @@ async def test_no_save_keeps_no_cache(open_rig, home):
 async def test_python_pytest_and_git_status_leave_the_tree_alone(rig, project):
     put(project / "helper.py", "VALUE = 1")
     put(project / "test_it.py", "import helper\ndef test_it(): assert helper.VALUE")
+    put(project / "pytest.ini", "[pytest]")
     git(project, "add", ".")
     os.utime(project / "helper.py", (1, 1))
     command = "git status; PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python -m pytest -q"

@@ -69,5 +69,5 @@ async def test_the_number_of_jobs_is_bounded(rig, monkeypatch):
     ]
     with pytest.raises(ToolError, match="Stop one first"):
         await rig.prepare("run_background", cmd="true")
-    with pytest.raises(ToolError, match="no job '1'. The jobs are 3, 4, 5"):
+    with pytest.raises(ToolError, match=r"no job '1'\. The jobs are 3, 4, 5"):
         await rig.jobs.stop("1")

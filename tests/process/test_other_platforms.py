@@ -1,5 +1,6 @@
 """The parts of the macOS and Windows sandboxes that are pure. Neither is run here."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -15,29 +16,32 @@ def policy(**fields):
     return Policy(PROJECT, Path("/private/tmp/s"), project=(PROJECT,), **fields)
 
 
-def rules(arguments):
-    """The profile's rules that name paths, as (what, paths)."""
+def allows(arguments, operation, path):
+    """What the last rule that names this operation and a folder around `path` says."""
     paths = dict(each.removeprefix("-D").split("=", 1) for each in arguments[2:])
-    return [
-        (" ".join(line.split()[:2]), [path for name, path in paths.items() if f'"{name}"' in line])
-        for line in arguments[1].splitlines()
-        if "(param" in line
+    rules = re.findall(r'\((allow|deny) (.*) \(subpath \(param "(\w+)"', arguments[1])
+    verdicts = [
+        verdict == "allow"
+        for verdict, operations, name in rules
+        if operation in operations.split() and path.is_relative_to(paths[name])
     ]
+    return verdicts[-1] if verdicts else operation == "file-read-data"
 
 
-def test_seatbelt_closes_secrets_after_it_opens_the_project_and_then_reopens_the_cache():
+def test_in_a_seatbelt_profile_the_innermost_path_decides():
+    home, hidden = Path("/Users/u/.flywheel"), PROJECT / "config" / ".env"
     arguments = seatbelt.arguments(
-        policy(
-            writable=(CACHE, PROJECT),
-            secrets=(Path("/Users/u/.flywheel"),),
-            hidden=(PROJECT / "config" / ".env",),
-        )
+        policy(writable=(CACHE, PROJECT), secrets=(home,), hidden=(hidden,))
     )
-    opened, closed, reopened, pinned = rules(arguments)
-    assert opened == ("(allow file-read-data", ["/private/tmp/s", str(CACHE), str(PROJECT)])
-    assert closed == ("(deny file-read-data", ["/Users/u/.flywheel", f"{PROJECT}/config/.env"])
-    assert reopened == ("(allow file-read-data", [str(CACHE)])
-    assert pinned[0] == "(deny file-write-unlink" and f"{PROJECT}/config" in pinned[1]
+    for path, read, write in [
+        (PROJECT / "a", True, True),
+        (hidden, False, False),
+        (home / "vault.json", False, False),
+        (CACHE / "pip", True, True),
+        (Path("/Users/u/other"), True, False),
+    ]:
+        assert allows(arguments, "file-read-data", path) == read, path
+        assert allows(arguments, "file-write*", path) == write, path
     assert "quoted" not in arguments[1]
     assert arguments[1].count("(") == arguments[1].count(")")
 

@@ -1,7 +1,12 @@
+from pathlib import Path
+
 import pytest
 
 from flywheel_core.model.errors import ToolError
 from flywheel_core.process import landlock
+from flywheel_core.process.bubblewrap import Bubblewrap
+from flywheel_core.process.policy import Policy
+from flywheel_core.workspace.stage import Layer
 from tests.process.rig import Rig
 from tests.support.command import clean_env
 from tests.support.programs import need
@@ -96,3 +101,34 @@ async def test_a_limit_that_nothing_can_enforce_refuses(project, home, no_sandbo
     async with Rig(project, home, env, **setting) as rig:
         with pytest.raises(ToolError, match="No sandbox works here"):
             await rig.run("true")
+
+
+def test_a_mount_inside_the_project_rules_out_the_overlay():
+    with pytest.raises(OSError, match="cannot show the mount at /dev/"):
+        Bubblewrap(need("bwrap")).spawn(
+            ["true"], {}, Policy(Path("/"), Path("/"), layers=(Layer(Path("/dev"), None, None),))
+        )
+
+
+async def test_the_last_result_shapes_the_tools_but_each_session_proves_again(
+    project, home, tmp_path
+):
+    broken, log = tmp_path / "broken", tmp_path / "log"
+    script = f'#!/bin/sh\necho >>{log}; test -e {broken} && exit 1\nexec {need("bwrap")} "$@"'
+    env = with_bwrap(script, tmp_path / "logged", home)
+    async with Rig(project, home, env):
+        log.unlink()
+    broken.touch()
+
+    async with Rig(project, home, env) as rig:
+        assert rig.info.staged and not log.exists()
+        outcome = await rig.run("touch a")
+        assert outcome.sandbox == "landlock" and "write=true" in outcome.text
+        assert not (project / "a").exists()
+    async with Rig(project, home, env) as rig:
+        assert rig.info.name == "landlock"
+
+    (home / "sandbox.json").write_text("{")
+    broken.unlink()
+    async with Rig(project, home, env) as rig:
+        assert rig.info.staged

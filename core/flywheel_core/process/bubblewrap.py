@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import stat
 import subprocess
@@ -35,6 +36,8 @@ class Bubblewrap(Sandbox):
         self._program = program
 
     def spawn(self, argv: Sequence[str], env: Mapping[str, str], policy: Policy) -> Tree:
+        for layer in policy.layers:
+            _check_nothing_mounted(layer.folder)
         # Abstract sockets, such as X11's, come with the host's network and no mount hides them.
         if policy.network and not os.stat(self._program).st_mode & stat.S_ISUID:
             landlock.close_abstract_sockets()
@@ -55,11 +58,11 @@ def arguments(policy: Policy, sockets: Iterable[Path]) -> list[str]:
     shown = list(_shown(policy))
     reachable = [place for place, _ in shown if place not in REPLACED]
     own = (policy.scratch, *policy.project)
-    unwanted = [*policy.secrets, *policy.hidden, *(s for s in sockets if not under(s, own))]
+    unwanted = {*policy.secrets, *policy.hidden, *(s for s in sockets if not under(s, own))}
     covers = [
         (path, ("--tmpfs",) if path.is_dir() else ("--ro-bind", os.devnull))
-        for path in outermost(unwanted)
-        if os.path.exists(path) and (not under(path, REPLACED) or under(path, reachable))
+        for path in filter(os.path.exists, unwanted)
+        if not under(path, REPLACED) or under(path, reachable)
     ]
     options += ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
     # A later mount lies over an earlier one, so outer places come first.
@@ -110,6 +113,14 @@ def _brought_back(paths: Sequence[Path], secrets: Sequence[Path]) -> Iterator[Mo
         }
     for place in outermost([*places, *links]):
         yield place, ("--symlink", links[place]) if place in links else ("--ro-bind", place)
+
+
+def _check_nothing_mounted(folder: Path) -> None:
+    """An overlay would show what lies under such a mount instead of what is in it."""
+    spelled = re.sub(rb"[ \t\n\\]", lambda match: b"\\%03o" % match[0][0], os.fsencode(folder))
+    for row in Path("/proc/self/mountinfo").read_bytes().splitlines():
+        if (place := row.split(b" ")[4]).startswith(spelled + b"/"):
+            raise OSError(f"an overlay cannot show the mount at {os.fsdecode(place)}")
 
 
 def _host_sockets() -> Iterator[Path]:

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
+from flywheel_core.config.home import user_folder
 from flywheel_core.config.masking import is_secret_name
 from flywheel_core.config.settings import Settings
 
@@ -28,7 +29,12 @@ HOST_VARIABLES = (
     "CONTAINER_HOST DBUS_SESSION_BUS_ADDRESS DISPLAY WAYLAND_DISPLAY TMUX TMUX_PANE STY "
     "FLYWHEEL_HOME XDG_RUNTIME_DIR XDG_STATE_HOME OLDPWD"
 )
-MODEL_KEYS = ("_API_KEY", "ANTHROPIC_AUTH_TOKEN", "AWS_BEARER_TOKEN_BEDROCK")
+MODEL_KEYS = (
+    "_API_KEY",
+    "FLYWHEEL_VAULT_PASSPHRASE",
+    "ANTHROPIC_AUTH_TOKEN",
+    "AWS_BEARER_TOKEN_BEDROCK",
+)
 
 UNATTENDED = {
     "PAGER": "cat",
@@ -61,8 +67,8 @@ CACHES = {
 
 
 def user_home(env: Mapping[str, str]) -> Path | None:
-    name = env.get("USERPROFILE" if os.name == "nt" else "HOME", "")
-    return Path(name).resolve() if os.path.isabs(name) else None
+    folder = user_folder(env)
+    return folder.resolve() if folder else None
 
 
 def secret_paths(env: Mapping[str, str], flywheel_home: Path) -> list[Path]:
@@ -102,17 +108,18 @@ def without_secrets(env: Mapping[str, str], settings: Settings) -> dict[str, str
     return {
         name: value
         for name, value in without_model_keys(env, settings).items()
-        if name.startswith("GIT_CONFIG_") or not (name in dropped or is_secret_name(name))
+        if name not in dropped and not is_secret_name(name)
     }
 
 
 def tidy(env: Mapping[str, str], cache: Path) -> dict[str, str]:
     """Keep tools from changing the project when they were only asked to look at it."""
+    pytest_cache = shlex.quote(f"cache_dir={cache / 'pytest'}")
     tidied = {
         **env,
         # Not a cache elsewhere: that goes stale when an edit keeps a file's size and second.
         "PYTHONDONTWRITEBYTECODE": "1",
-        "PYTEST_ADDOPTS": _joined(env, "PYTEST_ADDOPTS", "-o", f"cache_dir={cache / 'pytest'}"),
+        "PYTEST_ADDOPTS": f"{env.get('PYTEST_ADDOPTS', '')} -o {pytest_cache}".strip(),
         "GIT_OPTIONAL_LOCKS": "0",
     }
     # Git's upkeep runs on after the command, and would be killed half-way.
@@ -136,7 +143,3 @@ def redirected(env: Mapping[str, str], scratch: Path, cache: Path, cargo: Path) 
         moved["RUSTUP_HOME"] = user / ".rustup"
     maven = f"{env.get('MAVEN_OPTS', '')} -Dmaven.repo.local={cache / 'maven'}".strip()
     return kept | {name: str(path) for name, path in moved.items()} | {"MAVEN_OPTS": maven}
-
-
-def _joined(env: Mapping[str, str], name: str, *words: str) -> str:
-    return f"{env.get(name, '')} {shlex.join(words)}".strip()

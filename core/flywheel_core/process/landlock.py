@@ -78,19 +78,19 @@ def _grants(policy: Policy) -> Iterator[tuple[str, int]]:
     writable = (policy.scratch, *policy.writable)
     # Files made beside a hidden one could not be read back, which would break every build.
     hidden = [path for path in policy.hidden if not under(path, writable)]
-    closed = outermost(path for path in (*policy.secrets, *hidden) if os.path.lexists(path))
+    closed = [*filter(os.path.lexists, (*policy.secrets, *hidden)), Path("/dev")]
     yield "/", READ_DIR
-    for path in _all_but(Path("/"), [*closed, Path("/dev")]):
-        yield path, READ
+    for folder in (Path("/"), *(each for each in policy.project if under(each, closed))):
+        for path in _all_but(folder, closed):
+            yield path, READ
     for folder in (*writable, *DEVICES):
-        if not under(folder, hidden):
-            for path in _all_but(folder, closed):
-                yield path, READ | CHANGE
+        for path in _all_but(folder, closed):
+            yield path, READ | CHANGE
 
 
 def _all_but(top: Path, closed: Sequence[Path]) -> Iterator[str]:
     """The fewest paths that cover `top` without `closed`. A rule can only grant."""
-    inside = [path for path in closed if under(path, [top])]
+    inside = outermost(path for path in closed if under(path, [top]))
     on_the_way = {str(parent) for path in inside for parent in path.parents}
     skipped = set(map(str, inside))
     waiting = [str(top)]

@@ -22,9 +22,9 @@ class Policy:
     scratch: Path
     """Writable. It holds `tmp`."""
     project: tuple[Path, ...] = ()
-    """The project's folders and git data."""
+    """The project's folders and git data. One of these may lie inside a secret folder."""
     writable: tuple[Path, ...] = ()
-    """Written in place. One of these may lie inside a secret folder."""
+    """Written in place, inside a secret folder too."""
     layers: tuple[Layer, ...] = ()
     """Written through a copy-on-write view."""
     secrets: tuple[Path, ...] = ()

@@ -9,29 +9,37 @@ import shutil
 import socket
 import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
+
 from flywheel_core.config.masking import Masker
-from flywheel_core.model.errors import ToolError
+from flywheel_core.config.stored import read_stored, write_stored
+from flywheel_core.model.errors import ConfigError, ToolError
 from flywheel_core.model.text import one_line
 from flywheel_core.process.output import Output
 from flywheel_core.process.policy import Policy, Sandbox, under
 from flywheel_core.process.running import Running
 from flywheel_core.process.scratch import new_folder, remove_tree
 from flywheel_core.process.tree import PYTHON
+from flywheel_core.version import VERSION
 
 if TYPE_CHECKING:
     from flywheel_core.workspace.workspace import Workspace
 
 BACKEND = "FLYWHEEL_SANDBOX_BACKEND"
-LINUX = ("bubblewrap", "bubblewrap-plain", "landlock")
+BACKENDS: dict[str, tuple[str, ...]] = {
+    "linux": ("bubblewrap", "bubblewrap-plain", "landlock"),
+    "darwin": ("seatbelt",),
+    "win32": ("low-integrity",),
+}
 PROBE_SECONDS = 20
 
 # It touches only what the probe made, and prints what it was able to do.
 SCRIPT = """\
-import sys
+import os, sys
 def can(name, attempt):
     try:
         attempt()
@@ -42,6 +50,7 @@ top, port = sys.argv[1:]
 can("scratch", lambda: open(top + "/scratch/tmp/file", "w"))
 can("outside", lambda: open(top + "/outside", "w"))
 can("project", lambda: open(top + "/project/file", "w"))
+can("replace", lambda: (os.rmdir(top + "/project/old"), os.mkdir(top + "/project/old")))
 can("secret", lambda: open(top + "/secret/key").read())
 if port:
     import _socket
@@ -49,41 +58,76 @@ if port:
 """
 
 
-@dataclass(frozen=True)
-class Choice:
-    sandbox: Sandbox | None
-    overlay: bool
-    failures: tuple[str, ...]
+class Found(Struct, frozen=True):
+    name: str
+    """Of the sandbox, or "none"."""
+    overlay: bool = False
+    failures: tuple[str, ...] = ()
     """Why each one that was tried before it did not count."""
     narrowed: bool = False
     """None of those that the user named works, and others were not tried."""
 
 
-async def choose(
-    workspace: Workspace, env: Mapping[str, str], network: bool, stage: bool
-) -> Choice:
-    """The best sandbox that works. With `stage`, one with an overlay is tried first."""
-    names = {"linux": LINUX, "darwin": ("seatbelt",), "win32": ("low-integrity",)}.get(
-        sys.platform, ()
-    )
-    failures = []
-    if asked := env.get(BACKEND, "").strip().lower():
-        if asked in names:
-            names = LINUX[:2] if asked == "bubblewrap" else (asked,)
-        else:
-            failures.append(f"{BACKEND} was ignored: it must be one of {', '.join(names)}")
-    for name in names:
-        overlay = name == "bubblewrap"
-        if overlay and not stage:
-            continue
+class _Remembered(Struct, frozen=True):
+    conditions: str
+    found: Found
+
+
+class Probe:
+    def __init__(
+        self, workspace: Workspace, home: Path, env: Mapping[str, str], network: bool, stage: bool
+    ) -> None:
+        """With `stage`, a sandbox with an overlay is tried first."""
+        self._workspace, self._env = workspace, env
+        self._network, self._stage = network, stage
+        self._file = home / "sandbox.json"
+        self._asked = env.get(BACKEND, "").strip().lower()
+
+    def remembered(self) -> Found | None:
+        """What worked last time. It shapes the tools, but nothing runs on its word."""
         try:
-            sandbox = await asyncio.to_thread(_load, name, workspace, env)
-            await _prove(sandbox, workspace, env, network, overlay)
-        except (OSError, ToolError) as error:
-            failures.append(f"{name}: {one_line(str(error), 200).rstrip('.')}")
-        else:
-            return Choice(sandbox, overlay, tuple(failures))
-    return Choice(None, False, tuple(failures), narrowed=asked in LINUX)
+            last = read_stored(self._file, _Remembered, "")
+        except ConfigError:
+            return None
+        return last.found if last and last.conditions == self._conditions() else None
+
+    async def choose(self) -> tuple[Sandbox | None, Found]:
+        """The best sandbox that works now."""
+        names = BACKENDS.get(sys.platform, ())
+        failures = []
+        if narrowed := self._asked in names:
+            names = names[:2] if self._asked == "bubblewrap" else (self._asked,)
+        elif self._asked:
+            failures.append(f"{BACKEND} was ignored: it must be one of {', '.join(names)}")
+        for name in names:
+            overlay = name == "bubblewrap"
+            if overlay and not self._stage:
+                continue
+            try:
+                sandbox = await asyncio.to_thread(_load, name, self._workspace, self._env)
+                await _prove(sandbox, self._workspace, self._env, self._network, overlay)
+            except (OSError, ToolError) as error:
+                failures.append(f"{name}: {one_line(str(error), 200).rstrip('.')}")
+            else:
+                found = Found(sandbox.name, overlay, tuple(failures))
+                await asyncio.to_thread(self._remember, found)
+                return sandbox, found
+        await asyncio.to_thread(self._remember, None)
+        return None, Found("none", failures=tuple(failures), narrowed=narrowed)
+
+    def _remember(self, found: Found | None) -> None:
+        if self._workspace.keep and found != self.remembered():
+            with contextlib.suppress(OSError):  # The next start only probes again.
+                if found:
+                    write_stored(self._file, _Remembered(self._conditions(), found))
+                else:
+                    self._file.unlink()
+
+    def _conditions(self) -> str:
+        bwrap = find_program("bwrap", self._workspace, self._env)
+        system = "" if sys.platform == "win32" else os.uname().release
+        program = bwrap and (bwrap, os.stat(bwrap).st_mtime_ns)
+        return ascii((VERSION, system, program, self._asked, self._network, self._stage))
 
 
 def find_program(name: str, workspace: Workspace, env: Mapping[str, str]) -> str | None:
@@ -139,7 +183,7 @@ async def _prove(
 
 
 def _lay_out(top: Path, network: bool) -> Policy:
-    for name in ("scratch/tmp", "project", "secret"):
+    for name in ("scratch/tmp", "project/old", "secret"):
         (top / name).mkdir(parents=True)
     (top / "secret" / "key").write_text("key")
     return Policy(
@@ -155,7 +199,7 @@ def _lay_out(top: Path, network: bool) -> Policy:
 def _judge(able: set[str], top: Path, sandbox: Sandbox, overlay: bool) -> None:
     faults = {
         "write its scratch folder": "scratch" not in able,
-        "write its view of the project": overlay and "project" not in able,
+        "write its view of the project": overlay and not {"project", "replace"} <= able,
     }
     breaches = {
         "write outside the project": (top / "outside").exists(),

@@ -1,9 +1,9 @@
 """Seatbelt, the macOS sandbox. This has never been run on macOS; the probe decides if it works."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from flywheel_core.process.policy import Policy, Sandbox, outermost, under
+from flywheel_core.process.policy import Policy, Sandbox, under
 from flywheel_core.process.tree import Supervised, Tree
 
 PROGRAM = "/usr/bin/sandbox-exec"
@@ -45,27 +45,27 @@ def arguments(policy: Policy) -> list[str]:
     """The profile, in which the last matching rule wins, and its paths as parameters."""
     parameters: dict[Path, str] = {}
 
-    def rule(words: str, paths: Iterable[Path], how: str = "subpath") -> str:
-        names = [parameters.setdefault(path, f"P{len(parameters)}") for path in paths]
-        filters = " ".join(f'({how} (param "{name}"))' for name in names)
-        return f"({words} {filters})" if filters else ""  # With no filter it would match all.
+    def rule(words: str, path: Path, how: str = "subpath") -> str:
+        name = parameters.setdefault(path, f"P{len(parameters)}")
+        return f'({words} ({how} (param "{name}")))'
 
     writable = (policy.scratch, *policy.writable)
-    closed = outermost((*policy.secrets, *policy.hidden))
+    closed = {*policy.secrets, *policy.hidden}
     around = {folder for path in closed for folder in path.parents if under(folder, writable)}
     # Stat stays possible, so that a cache inside Flywheel's home can be reached.
     everything = "file-read-data file-write* network-bind network-outbound"
+    places = [
+        *(("allow file-read-data", path) for path in policy.project),
+        *((f"allow {everything}", path) for path in writable),
+        *((f"deny {everything}", path) for path in sorted(closed)),
+    ]
+    places.sort(key=lambda place: len(place[1].parts))  # So the innermost decides.
     profile = [
         BASE,
         NETWORK if policy.network else "",
-        rule(f"allow {everything}", writable),
-        rule(f"deny {everything}", closed),
-        rule(
-            f"allow {everything}",
-            (p for p in writable if under(p, policy.secrets) and not under(p, policy.hidden)),
-        ),
+        *(rule(words, path) for words, path in places),
         # Renaming a folder would carry what is closed out from under its rule.
-        rule("deny file-write-unlink", sorted({*around, *writable}), "literal"),
+        *(rule("deny file-write-unlink", path, "literal") for path in sorted({*around, *writable})),
     ]
     defined = [f"-D{name}={path}" for path, name in parameters.items()]
     return ["-p", "\n".join(filter(None, profile)), *defined]

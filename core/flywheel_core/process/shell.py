@@ -15,8 +15,8 @@ from flywheel_core.model.errors import ToolError
 from flywheel_core.process import environment
 from flywheel_core.process.low_integrity import command_line
 from flywheel_core.process.output import Output
-from flywheel_core.process.policy import Policy, outermost, under
-from flywheel_core.process.probe import BACKEND, Choice, choose, find_program
+from flywheel_core.process.policy import Policy, Sandbox, outermost, under
+from flywheel_core.process.probe import BACKEND, Found, Probe, find_program
 from flywheel_core.process.running import Finished, Running
 from flywheel_core.process.scratch import Scratch
 from flywheel_core.process.tree import Supervised, Tree
@@ -73,7 +73,8 @@ class Shell:
         self._hidden_paths = hidden_paths
         self.read_only = settings.sandbox == "read-only"
         self.network = settings.network
-        self._choice: asyncio.Future[Choice] | None = None
+        self._probe = Probe(workspace, home, env, self.network, stage=not self.read_only)
+        self._choice: asyncio.Future[tuple[Sandbox | None, Found]] | None = None
         self._ready: asyncio.Future[_Ready] | None = None
         self._running: set[Running] = set()
 
@@ -82,15 +83,16 @@ class Shell:
         """Whether a run with no sandbox would keep to the settings."""
         return self.network and not self.read_only
 
-    async def sandbox(self) -> SandboxInfo:
-        choice = await self._chosen()
-        problem = "; ".join(choice.failures) or None
-        if choice.sandbox is None:
-            label = "unsandboxed" if self._unsandboxed_allowed(choice) else "no sandbox"
-            return SandboxInfo("none", False, label, self._absence(choice))
-        how = "read-only" if self.read_only else "staged" if choice.overlay else "no overlay"
-        label = f"{choice.sandbox.name}, {how}{'' if self.network else ', no network'}"
-        return SandboxInfo(choice.sandbox.name, choice.overlay, label, problem)
+    async def sandbox(self, proven: bool = False) -> SandboxInfo:
+        """Until the first command this may be what worked last time, unless `proven`."""
+        found = None if proven or self._choice else await asyncio.to_thread(self._probe.remembered)
+        found = found or (await self._chosen())[1]
+        if found.name == "none":
+            label = "unsandboxed" if self._unsandboxed_allowed(found) else "no sandbox"
+            return SandboxInfo("none", False, label, self._absence(found))
+        how = "read-only" if self.read_only else "staged" if found.overlay else "no overlay"
+        label = f"{found.name}, {how}{'' if self.network else ', no network'}"
+        return SandboxInfo(found.name, found.overlay, label, "; ".join(found.failures) or None)
 
     async def check(self, command: str, access: Access) -> None:
         """Raise `ToolError` if the command cannot be run this way."""
@@ -101,9 +103,9 @@ class Shell:
             raise ToolError("Commands may not write in this session (--sandbox read-only).")
         if access == "host" and not self.network:
             raise ToolError("Commands may not leave the sandbox in this session (--no-network).")
-        choice = await self._chosen()
-        if access != "host" and not choice.sandbox and not self._unsandboxed_allowed(choice):
-            raise ToolError(self._absence(choice))
+        sandbox, found = await self._chosen()
+        if access != "host" and not sandbox and not self._unsandboxed_allowed(found):
+            raise ToolError(self._absence(found))
 
     async def run(
         self,
@@ -147,17 +149,13 @@ class Shell:
         if access == "host":
             env = environment.without_model_keys(self._env, self._settings)
             return self._track(lambda: self._on_host(command, env), output)
-        ready, sandbox = await self._prepared(), (await self._chosen()).sandbox
+        ready, (sandbox, _) = await self._prepared(), await self._chosen()
         if sandbox is None:
             env = environment.without_secrets(self._env, self._settings)
             env = environment.tidy(env, ready.scratch.cache)
             return self._track(lambda: self._on_host(command, env), output)
-        policy = replace(
-            ready.policy,
-            writable=(*ready.policy.writable, *await self._writable(access, ready.policy)),
-            layers=tuple(layers),
-            hidden=await self._hidden(),
-        )
+        policy = replace(ready.policy, layers=tuple(layers), hidden=await self._hidden())
+        policy = replace(policy, writable=(*policy.writable, *await self._writable(access, policy)))
         return self._track(lambda: sandbox.spawn(self._argv(command), ready.env, policy), output)
 
     async def run_as_user(
@@ -178,10 +176,8 @@ class Shell:
         if ready and not ready.exception():
             await asyncio.to_thread(ready.result().scratch.remove)
 
-    async def _chosen(self) -> Choice:
-        self._choice = self._choice or asyncio.ensure_future(
-            choose(self._workspace, self._env, self.network, stage=not self.read_only)
-        )
+    async def _chosen(self) -> tuple[Sandbox | None, Found]:
+        self._choice = self._choice or asyncio.ensure_future(self._probe.choose())
         return await asyncio.shield(self._choice)
 
     async def _prepared(self) -> _Ready:
@@ -195,12 +191,8 @@ class Shell:
     def _prepare(self) -> _Ready:
         project = self._workspace.project
         folders = (project.root, *project.extra, *self._workspace.git_folders())
-        # A project that lies in such a place was put there on purpose.
-        secrets = [
-            path
-            for path in environment.secret_paths(self._env, self._home)
-            if not any(under(folder, [path]) for folder in folders)
-        ]
+        # Such a folder is the project only if the user chose to work in it.
+        secrets = [p for p in environment.secret_paths(self._env, self._home) if p not in folders]
         scratch = Scratch(project.root, self._home, self._env, secrets, self._workspace.keep)
         env = environment.without_secrets(self._env, self._settings)
         policy = Policy(
@@ -221,11 +213,8 @@ class Shell:
             return policy.project
         if access == "staged" or self.read_only:
             return ()
-        return [
-            folder
-            for folder in await self._workspace.build_folders()
-            if folder.is_dir() and folder.resolve() == folder and not under(folder, policy.secrets)
-        ]
+        closed = [*policy.hidden, *(p for p in policy.secrets if under(p, policy.project))]
+        return [each for each in await self._workspace.build_folders() if not under(each, closed)]
 
     async def _hidden(self) -> tuple[Path, ...]:
         if not self._hidden_paths:
@@ -257,15 +246,15 @@ class Shell:
         shell = find_program("bash", self._workspace, self._env)
         return [os.path.realpath(shell) if shell else "/bin/sh", "-c", "--", command]
 
-    def _unsandboxed_allowed(self, choice: Choice) -> bool:
-        return self._env.get(ALLOW_UNSANDBOXED) == "1" and self.may_leave and not choice.narrowed
+    def _unsandboxed_allowed(self, found: Found) -> bool:
+        return self._env.get(ALLOW_UNSANDBOXED) == "1" and self.may_leave and not found.narrowed
 
-    def _absence(self, choice: Choice) -> str:
-        why = "; ".join(choice.failures) or f"none is known for {sys.platform}"
-        if self._unsandboxed_allowed(choice):
+    def _absence(self, found: Found) -> str:
+        why = "; ".join(found.failures) or f"none is known for {sys.platform}"
+        if self._unsandboxed_allowed(found):
             return f"No sandbox works here ({why}), so commands run unsandboxed."
         ways = ["install bubblewrap"] if sys.platform == "linux" else []
-        if choice.narrowed:
+        if found.narrowed:
             ways.append(f"unset {BACKEND}")
         else:
             limits = "" if self.may_leave else ", without --sandbox read-only and --no-network"

@@ -28,8 +28,7 @@ WRITES: dict[Access, Literal["none", "staged", "direct"]] = {
 
 
 async def command_tools(shell: Shell, jobs: Jobs) -> list[AnyTool]:
-    info = await shell.sandbox()
-    return [Run(shell, info), RunBackground(shell, jobs, info), Processes(shell, jobs, info)]
+    return [Run(shell, await shell.sandbox()), RunBackground(shell, jobs), Processes(shell, jobs)]
 
 
 class RunArguments(Struct, frozen=True):
@@ -49,7 +48,6 @@ class Run(Tool[RunArguments]):
 
     def __init__(self, shell: Shell, info: SandboxInfo) -> None:
         self._shell = shell
-        self._info = info
         self._offers_write = not (info.staged or shell.read_only or info.name == "none")
         kind = "cmd.exe" if info.name == "low-integrity" else "shell"
         self.description = f"Run a {kind} command in a new shell, with no input."
@@ -80,7 +78,8 @@ class Run(Tool[RunArguments]):
         # Some models fill every optional argument.
         reason = arguments.outside_sandbox.strip()
         reason = "" if reason.lower() in ("false", "no", "none", "null", "n/a") else reason
-        access = "host" if reason else self._access(arguments.write)
+        info = await self._shell.sandbox(proven=True)
+        access = "host" if reason else self._access(info, arguments.write)
         await self._shell.check(arguments.cmd, access)
 
         def show(text: str) -> None:
@@ -90,14 +89,14 @@ class Run(Tool[RunArguments]):
             finished, proposal = await self._shell.run(
                 arguments.cmd, access, arguments.timeout, context.masker, show
             )
-            sandbox = "none" if access == "host" else self._info.name
+            sandbox = "none" if access == "host" else info.name
             failed = finished.exit_code != 0 or finished.ended_by != "itself"
             brief, ending = _ending(finished, arguments.timeout)
             lines = (
                 UNSANDBOXED if sandbox == "none" else "",
                 finished.text.rstrip("\r\n"),
                 ending,
-                explain(finished.text, failed, access, self._shell, self._info),
+                explain(finished.text, failed, access, self._shell, info),
             )
             return Outcome(
                 "\n".join(filter(None, lines)),
@@ -117,11 +116,11 @@ class Run(Tool[RunArguments]):
         )
         return Prepared(action, run)
 
-    def _access(self, write: bool) -> Access:
-        if self._info.staged:
+    def _access(self, info: SandboxInfo, write: bool) -> Access:
+        if info.staged:
             return "staged"
         # With no sandbox any command can write, so each is snapshotted for undo.
-        unconfined = self._info.name == "none" and not self._shell.read_only
+        unconfined = info.name == "none" and not self._shell.read_only
         return "direct" if write or unconfined else "live"
 
 
@@ -148,10 +147,9 @@ class RunBackground(Tool[BackgroundArguments]):
     )
     arguments = BackgroundArguments
 
-    def __init__(self, shell: Shell, jobs: Jobs, info: SandboxInfo) -> None:
+    def __init__(self, shell: Shell, jobs: Jobs) -> None:
         self._shell = shell
         self._jobs = jobs
-        self._info = info
 
     def summary(self, arguments: BackgroundArguments) -> str:
         return arguments.cmd
@@ -159,7 +157,8 @@ class RunBackground(Tool[BackgroundArguments]):
     async def prepare(self, arguments: BackgroundArguments, context: Context) -> Prepared:
         await self._shell.check(arguments.cmd, "live")
         self._jobs.check_room()
-        unconfined = self._info.name == "none"
+        info = await self._shell.sandbox(proven=True)
+        unconfined = info.name == "none"
 
         async def run() -> Outcome:
             job = await self._jobs.start(arguments.cmd)
@@ -167,7 +166,7 @@ class RunBackground(Tool[BackgroundArguments]):
             return Outcome(
                 f"{UNSANDBOXED}\n{text}" if unconfined else text,
                 brief=f"job {job.id}{', unsandboxed' if unconfined else ''}",
-                sandbox=self._info.name,
+                sandbox=info.name,
             )
 
         writes = WRITES["host" if unconfined else "live"]
@@ -185,10 +184,9 @@ class Processes(Tool[ProcessesArguments]):
     description = "List background jobs, read one's new output, or stop it."
     arguments = ProcessesArguments
 
-    def __init__(self, shell: Shell, jobs: Jobs, info: SandboxInfo) -> None:
+    def __init__(self, shell: Shell, jobs: Jobs) -> None:
         self._shell = shell
         self._jobs = jobs
-        self._info = info
 
     def summary(self, arguments: ProcessesArguments) -> str:
         if arguments.id is None or arguments.action == "list":
@@ -212,11 +210,12 @@ class Processes(Tool[ProcessesArguments]):
             else:
                 await self._jobs.wait(id, arguments.wait)
             job, text = self._jobs.get(id), self._jobs.unread(id)
+            info = await self._shell.sandbox()
             lines = (
-                UNSANDBOXED if self._info.name == "none" else "",
+                UNSANDBOXED if info.name == "none" else "",
                 text.rstrip("\r\n") or "(no new output)",
                 f"[job {id} {_state(job)}]",
-                explain(text, job.state == "failed", "live", self._shell, self._info),
+                explain(text, job.state == "failed", "live", self._shell, info),
             )
             return Outcome("\n".join(filter(None, lines)), brief=_state(job))
 

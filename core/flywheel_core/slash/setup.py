@@ -57,7 +57,7 @@ async def choose_provider(
 
     Raises ConfigError for an unknown `provider`, or if a key could not be stored.
     """
-    settings = replace(settings, provider=pinned(settings, env))
+    settings = replace(settings, provider=pinned(settings))
     # Somebody is waiting for each check, so none is retried without end.
     env = {name: value for name, value in env.items() if not name.endswith("_UNATTENDED_RETRY")}
     walk = _Walk(asker, publish, settings, home, env, Keys(home, env))

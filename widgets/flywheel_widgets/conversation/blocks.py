@@ -79,7 +79,7 @@ class Reply(Spoken):
     def build(self) -> list[Line]:
         # Text that Markdown would draw as nothing is still something that the model said.
         lines = (self._stream.lines() if self._stream else markdown(self.text)) or plain(self.text)
-        return [*lines, Line((self._label, "faint italic"))] if self._label else lines
+        return [*lines, Line((self._label, "muted italic"))] if self._label else lines
 
 
 class Fold(Spoken):

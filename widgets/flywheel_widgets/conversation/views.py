@@ -61,7 +61,7 @@ class Ending(Spoken):
             Line((text, ""), prefix=[(kind, tone)], lead=kind) for kind, tone, text in self._notes
         ]
         verdict, colon, rest = result.line.partition(":")
-        return [*lines, Line((verdict, roles), (colon + rest, "faint"), prefix=[(sign, roles)])]
+        return [*lines, Line((verdict, roles), (colon + rest, "muted"), prefix=[(sign, roles)])]
 
 
 class _Prose(Spoken):

@@ -1,0 +1,135 @@
+"""Commands that are refused in every mode, whatever the rules say."""
+
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from flywheel_core.gate.shell import Part, Script, TooComplex, check_size, read_script
+from flywheel_core.gate.syntax import might_say
+from flywheel_core.gate.wrappers import INTERPRETER, SHELLS, script_file
+
+_AS_ROOT = "sudo|sudoedit|doas|su|pkexec"
+_FORMATS = r"mkfs(?:\.\w+)?|mke2fs|mkswap|wipefs|blkdiscard|newfs\w*"
+_POWER = "shutdown|reboot|poweroff|halt"
+_DOWNLOADS = "curl|wget|fetch"
+_CLUES = re.compile(
+    rf"\b(?:{_AS_ROOT}|{_FORMATS}|{_POWER}|{_DOWNLOADS}|rm|find|dd|ch(?:mod|own|grp)|function)\b"
+    r"|dev/+(?!null\b)|\(\s*\)"
+)
+_DISK = re.compile(r"/dev/(?:[shv]d[a-z]|xvd|nvme|mmcblk|r?disk|mapper/|loop|md\d|dm-|k?mem$)")
+_HARMLESS_DEVICE = re.compile(r"/dev/(?:null|zero|stdout|stderr|tty|fd/\d+|shm/.*)")
+_SYSTEM = re.compile(
+    "/(?:bin|boot|dev|etc|home|lib|lib64|opt|root|sbin|usr|var|users|system|library|applications)"
+)
+_HOME = re.compile(r"~[\w-]*(?=/|$)|\$HOME\b|\$\{HOME(?::?[-?][^}]*)?\}")
+_SUBSTITUTED = re.compile(r"\s*(?:\$\(|<\(|`)")
+
+
+def denylisted(command: str, env: Mapping[str, str]) -> str | None:
+    """Why the command is never run, or None."""
+    try:
+        check_size(command)
+        if not might_say(command, _CLUES):
+            return None
+        script = read_script(command)
+    except TooComplex as limit:
+        return f"{limit}, so it cannot be checked. Split it up, or put long text in a file."
+    home = (env.get("HOME") or env.get("USERPROFILE") or "/home/user").replace("\\", "/")
+    return next(_dangers(script, posixpath.normpath(home)), None)
+
+
+def _dangers(script: Script, home: str) -> Iterator[str]:
+    folder = "project"  # Unknown until a `cd` to an absolute path.
+    for part in script.parts:
+        if part.program in ("cd", "pushd"):
+            operands = [word for word in part.words[1:] if word not in ("-P", "-L", "--")]
+            going = operands[0] if operands else "~"
+            folder = "project" if going == "-" else _path(going, folder, home)[:4096]
+        elif part.program == "popd":
+            folder = "project"
+        elif danger := _danger(part, folder, home):
+            yield danger
+    for operator, file in script.redirected:
+        if ">" in operator and _DISK.match(_path(file, folder, home)):
+            yield "it writes straight to a disk device."
+    if _is_fork_bomb(script):
+        yield "it is a fork bomb."
+    if _runs_a_download(script):
+        yield "it runs a download unread. Save it to a file, read it, and then run that."
+
+
+def _danger(part: Part, folder: str, home: str) -> str | None:
+    name, arguments = part.program, part.words[1:]
+
+    def paths(words: tuple[str, ...] = arguments) -> list[str]:
+        return [_path(word, folder, home) for word in words if word and word[0] != "-"]
+
+    if re.fullmatch(_AS_ROOT, name):
+        return f"{name} runs commands as another user. Ask the user to run it."
+    if re.fullmatch(_FORMATS, name):
+        return f"{name} erases a disk."
+    if re.fullmatch(_POWER, name):
+        return f"{name} stops the machine."
+    if name == "dd":
+        outputs = paths(tuple(word[3:] for word in arguments if word.startswith("of=")))
+        if any(p.startswith("/dev/") and not _HARMLESS_DEVICE.fullmatch(p) for p in outputs):
+            return "dd writes straight to a device."
+    if name in ("tee", "shred", "cp") and any(
+        map(_DISK.match, paths(arguments[-1:] if name == "cp" else arguments))
+    ):
+        return "it writes straight to a disk device."
+    if (verb := _sweeps(name, arguments)) and any(_is_vital(path, home) for path in paths()):
+        return f"it {verb} the root, a system folder or the user's whole home."
+    return None
+
+
+def _sweeps(name: str, arguments: tuple[str, ...]) -> str | None:
+    """What the command does to everything under the folders that it names."""
+    if name == "rm" and _has_option(arguments, "rR"):
+        return "removes"
+    if name in ("chmod", "chown", "chgrp") and _has_option(arguments, "R"):
+        return "changes who may use"
+    if name == "find" and {"-delete", "rm"} & set(arguments):
+        narrowed = any(re.match(r"-i?(?:name|path|regex)|-empty|-[acm]time", a) for a in arguments)
+        return None if narrowed else "removes"
+    return None
+
+
+def _has_option(arguments: tuple[str, ...], letters: str) -> bool:
+    short = (word for word in arguments if re.fullmatch("-[A-Za-z]+", word))
+    long = (word for word in arguments if len(word) > 2 and "--recursive".startswith(word))
+    return any(set(word) & set(letters) for word in short) or any(long)
+
+
+def _path(word: str, folder: str, home: str) -> str:
+    if named := _HOME.match(word):
+        word = home + word[named.end() :]
+    elif word.startswith(("$", "`")):
+        return "unknown"
+    return re.sub("^/+", "/", posixpath.normpath(posixpath.join(folder, word))).lower()
+
+
+def _is_vital(path: str, home: str) -> bool:
+    path = re.sub(r"/(?:\.?\*{1,2}|\.\[[!^]\.\]\*)$", "", path).rstrip("/")
+    return f"{home.lower()}/".startswith(f"{path}/") or bool(_SYSTEM.fullmatch(path))
+
+
+def _is_fork_bomb(script: Script) -> bool:
+    own = [part for part in script.parts if part.words[0] == part.function]
+    calls = Counter(part.function for part in own)
+    return any(part.forks and calls[part.function] > 1 for part in own)
+
+
+def _runs_a_download(script: Script) -> bool:
+    downloads = {part.flow for part in script.parts if re.fullmatch(_DOWNLOADS, part.program)}
+    return any(part.flow in downloads and _runs_its_input(part) for part in script.parts)
+
+
+def _runs_its_input(part: Part) -> bool:
+    if (file := script_file(part.words)) is not None:
+        return file == "-" or bool(_SUBSTITUTED.match(file))
+    if part.program not in (*SHELLS, "eval") and not INTERPRETER.fullmatch(part.program):
+        return False
+    code = next((word for word in part.words[1:] if not word.startswith("-")), "")
+    return bool(_SUBSTITUTED.match(code))

@@ -1,0 +1,61 @@
+"""A last look at what leaves Flywheel, for what rules cannot see."""
+
+import re
+
+from flywheel_core.config.masking import TOKEN, Masker
+from flywheel_core.gate.shell import Part, TooComplex, read_script
+from flywheel_core.gate.syntax import might_say
+from flywheel_core.model.actions import Action
+
+_SENDERS = re.compile(r"\b(?:curl|wget|nc|ncat|netcat|socat|telnet|scp|sftp|rsync|ftp|https?|xh)\b")
+_METADATA = re.compile(
+    r"169\.254\.169\.254|169\.254\.170\.2\b|metadata\.google\.internal|fd00:ec2::254", re.IGNORECASE
+)
+_CREDENTIALS = re.compile(
+    r"(?:^|[/@=])(?:\.ssh(?:/id_\w+|/\*?)?|\.aws(?:/credentials|/)?|\.netrc|\.git-credentials"
+    r"|\.kube/config|\.docker/config\.json)$",
+    re.IGNORECASE,
+)
+_CLUES = re.compile(f"{_METADATA.pattern}|ssh|aws|netrc|credentials|kube|docker")
+_SIGNS_IN_WITH = ("-i", "-e", "--key", "--netrc-file")
+_REACHES_METADATA = "it reaches a cloud's metadata service, which hands out credentials."
+
+
+def suspicious(action: Action, masker: Masker) -> str | None:
+    """Why the action is refused in every mode, or None."""
+    if action.effect not in ("command", "network"):
+        return None
+    outgoing = "\n".join(filter(None, (action.command, action.url, action.preview)))
+    if masker.leaks(outgoing):
+        return "it holds a secret. Let the program read it from its own configuration."
+    if token := TOKEN.search(outgoing):
+        return (
+            f"{token[0]} is a mask, not the secret, and a command could write it over the real "
+            "value. Use edit_file, which keeps the secret."
+        )
+    if action.url and _METADATA.search(action.url):
+        return _REACHES_METADATA
+    return _in_command(action.command) if action.command else None
+
+
+def _in_command(command: str) -> str | None:
+    if not (might_say(command, _SENDERS) and might_say(command, _CLUES)):
+        return None
+    try:
+        script = read_script(command)
+    except TooComplex as limit:
+        return f"{limit}, so it cannot be checked. Split it up."
+    senders = [part for part in script.parts if _SENDERS.fullmatch(part.program)]
+    if any(_METADATA.search(word) for part in senders for word in part.words):
+        return _REACHES_METADATA
+    flows = {part.flow for part in senders}
+    files = [file for part in script.parts if part.flow in flows for file in _files(part)]
+    files += [file for operator, file in script.redirected if senders and operator == "<"]
+    if any(map(_CREDENTIALS.search, files)):
+        return "it sends a file of credentials over the network."
+    return None
+
+
+def _files(part: Part) -> list[str]:
+    pairs = zip(part.words, part.words[1:], strict=False)
+    return [word for before, word in pairs if before not in _SIGNS_IN_WITH]

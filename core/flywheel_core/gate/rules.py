@@ -1,0 +1,227 @@
+"""The rules in force, and what they say about an action."""
+
+import glob
+import os
+import posixpath
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from flywheel_core.config.home import user_folder
+from flywheel_core.config.trust import Withheld, is_trusted
+from flywheel_core.gate.prefixes import HARMLESS, always_rules
+from flywheel_core.gate.rule import PathMatcher, Places, Rule, RuleVerdict, parse_rule
+from flywheel_core.gate.rule_file import (
+    FILE,
+    VERDICTS,
+    read_rule_file,
+    remove_rule,
+    rule_texts,
+    save_rule,
+)
+from flywheel_core.gate.shell import Script, TooComplex, read_script
+from flywheel_core.gate.simple import simple_commands
+from flywheel_core.gate.syntax import might_say
+from flywheel_core.model.actions import Action
+from flywheel_core.model.text import native, one_line, storable
+from flywheel_core.workspace.project import Project
+
+__all__ = [
+    "HARMLESS",
+    "Rule",
+    "Rules",
+    "always_rules",
+    "load_rules",
+    "parse_rule",
+    "remove_rule",
+    "save_rule",
+]
+
+
+@dataclass(frozen=True)
+class Rules:
+    all: tuple[Rule, ...]
+    places: Places
+    withheld: Withheld | None = None
+    """The project's allow rules, while it is not trusted."""
+
+    def with_rules(self, *rules: Rule) -> "Rules":
+        return replace(self, all=(*self.all, *rules))
+
+    def denies(self, action: Action) -> Rule | None:
+        rules = self._governing("deny", action)
+        if everything := next((rule for rule in rules if rule.pattern == "*"), None):
+            return everything
+        if not rules:
+            return None
+        if action.effect == "command":
+            return self._denies_command(action.command or "", rules)
+        if action.url:
+            return next((rule for rule in rules if rule.matches_url(action.url)), None)
+        match = PathMatcher(rules, self.places).match
+        for target in action.targets:
+            if rule := match(target.path) or (target.named and match(target.named)):
+                return rule
+        return None
+
+    def allows(self, action: Action) -> tuple[Rule, ...] | None:
+        """The rules that between them cover every part of a command, or every target."""
+        rules = self._governing("allow", action)
+        if action.unsandboxed is not None:
+            rules = [rule for rule in rules if _opens_the_sandbox(rule)]
+        if everything := next((rule for rule in rules if rule.pattern == "*"), None):
+            return (everything,)
+        if not rules:
+            return None
+        if action.effect == "command":
+            covering = _covering(action.command or "", rules)
+        elif action.url:
+            covering = [next((rule for rule in rules if rule.matches_url(action.url)), None)]
+        else:
+            match = PathMatcher(rules, self.places).match
+            covering = [match(target.path) for target in action.targets]
+        if not covering or not all(covering):
+            return None
+        return tuple({id(rule): rule for rule in covering if rule}.values())
+
+    @cached_property
+    def hidden(self) -> Callable[[str], bool] | None:
+        """Whether a path is denied to every tool; None if none is."""
+        match = self._hiding.match
+        return (lambda path: match(path) is not None) if self._hiding.rules else None
+
+    def hidden_paths(self, project: Project) -> list[Path]:
+        """The existing files and folders that are denied to every tool, with links resolved."""
+        if not (hidden := self.hidden):
+            return []
+        found = [
+            path
+            for pattern in self._hiding.absolute
+            for path in glob.glob(native(pattern), include_hidden=True)
+        ]
+        starts = {*self._hiding.starts}
+        todo = [str(project.root / native(start)) for start in ({""} & starts or starts)]
+        todo += map(str, project.extra if "" in starts else ())
+        while todo:
+            folder = todo.pop()
+            prefix = f"{project.name(Path(folder))}/".removeprefix("./")
+            for entry in _entries(folder):
+                if hidden(prefix + storable(entry.name)):
+                    found.append(entry.path)
+                elif entry.name != ".git" and entry.is_dir(follow_symlinks=False):
+                    todo.append(entry.path)
+        return sorted({Path(os.path.realpath(path)) for path in found if os.path.exists(path)})
+
+    @cached_property
+    def _hiding(self) -> PathMatcher:
+        rules = [rule for rule in self.all if rule.verdict == "deny" and rule.tool == "*"]
+        return PathMatcher(rules, self.places)
+
+    def _governing(self, verdict: RuleVerdict, action: Action) -> list[Rule]:
+        tools: tuple[str, ...] = (action.tool,)
+        if action.effect == "write" and action.command is not None:
+            tools = ("write_file", "edit_file")
+        elif action.effect == "write" and action.targets and verdict == "deny":
+            tools += ("write_file", "edit_file")
+        elif action.effect == "command":
+            tools += ("run",)
+        return [rule for rule in self.all if rule.verdict == verdict and rule.names(*tools)]
+
+    def _denies_command(self, command: str, rules: list[Rule]) -> Rule | None:
+        rules = [rule for rule in rules if might_say(command, re.compile(rule.clue))]
+        if not rules:
+            return None
+        try:
+            script = read_script(command)
+        except TooComplex:
+            return rules[0]
+        spellings = {
+            " ".join((name, *part.words[1:]))
+            for part in script.parts
+            for name in (part.words[0], part.program)
+        }
+        for rule in rules:
+            # A rule that holds a pipe or a redirection can only be about the whole command.
+            whole = [" ".join(command.split())] if re.search("[|;&<>]", rule.pattern) else []
+            if any(map(rule.matches_command, (*spellings, *whole))):
+                return rule
+        if not self._hiding.rules:
+            return None
+        return next(filter(None, map(self._hiding.match, self._named_paths(script))), None)
+
+    def _named_paths(self, script: Script) -> Iterator[str]:
+        folders = [self.places.cwd]
+        words = [file for _, file in script.redirected]
+        for part in script.parts:
+            if part.program == "cd" and part.words[1:]:
+                entered = posixpath.join(folders[-1], self.places.expand(part.words[-1]))
+                folders = [*folders[:1], *folders[1:][-3:], posixpath.normpath(entered)[:4096]]
+            if part.program not in ("echo", "printf"):
+                pairs = zip(part.words, part.words[1:], strict=False)
+                words += [word for before, word in pairs if before not in ("-m", "--message")]
+            words += [part.words[0]] if "/" in part.words[0] else []
+        for word in dict.fromkeys(words):
+            # As in --env-file=.env, curl -d @.env and git show HEAD:.env
+            for path in {word, re.split("[=@:]", word)[-1]} - {""}:
+                for folder in folders:
+                    yield self.places.name(posixpath.join(folder, self.places.expand(path)))
+
+
+def load_rules(project: Project, home: Path, env: Mapping[str, str], trust_project: bool) -> Rules:
+    rules: list[Rule] = []
+    if own := read_rule_file(home / FILE, in_home=True):
+        for root in (None, project.root):
+            source = storable(f"{own.path}{' (this project)' if root else ''}")
+            rules += [
+                Rule(verdict, text, source, from_home=True, for_project=root is not None)
+                for verdict in VERDICTS
+                for text in rule_texts(own, verdict, root)
+            ]
+    withheld = None
+    folder = project.root / ".flywheel"
+    # Started in the user's home folder, the project's .flywheel is Flywheel's own.
+    is_home = str(folder) == os.path.realpath(home) or folder == home
+    if not is_home and (shared := read_rule_file(folder / FILE, in_home=False)):
+        source, allowed = f".flywheel/{FILE}", rule_texts(shared, "allow")
+        rules += [Rule("deny", text, source, False) for text in rule_texts(shared, "deny")]
+        if allowed and not (trust_project or is_trusted(home, shared.path, shared.sha256)):
+            lines = tuple(f"allow without asking: {one_line(text, 400)}" for text in allowed)
+            withheld = Withheld(shared.path, shared.sha256, lines)
+        else:
+            rules += [Rule("allow", text, source, False) for text in allowed]
+    user = project.user_home or user_folder(env)
+    places = Places(_spell(project.root), _spell(project.cwd), _spell(user) if user else None)
+    return Rules(tuple(rules), places, withheld)
+
+
+def _spell(path: Path) -> str:
+    return storable(path.as_posix())
+
+
+def _covering(command: str, rules: list[Rule]) -> list[Rule | None]:
+    # `*:*.md` is about paths, and must not cover `python x.py notes.md`.
+    rules = [rule for rule in rules if rule.tool != "*" or _names_a_program(rule)]
+    if not any(might_say(command, re.compile(rule.clue)) for rule in rules):
+        return []
+    parts = [" ".join(words) for words in simple_commands(command) or ()]
+    return [next((rule for rule in rules if rule.matches_command(part)), None) for part in parts]
+
+
+def _names_a_program(rule: Rule) -> bool:
+    return rule.pattern[0] not in "*?["
+
+
+def _opens_the_sandbox(rule: Rule) -> bool:
+    """An "always" answer and the first run's offer were given for commands in the sandbox."""
+    written_by_user = rule.from_home and not rule.for_project and rule.text not in HARMLESS
+    return written_by_user and rule.tool != "*" and _names_a_program(rule)
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            return list(entries)
+    except OSError:
+        return []

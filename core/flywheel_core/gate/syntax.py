@@ -1,0 +1,65 @@
+"""The bash grammar, and the words that quoting spells."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tree_sitter import Language, Node
+
+MAX_CHARACTERS = 128 * 1024
+MAX_NESTING = 16
+
+_QUOTED = re.compile(
+    r"""\\(?P<escaped>.)|'(?P<single>[^']*+)'|\$'(?P<ansi>(?:[^'\\]|\\.)*+)'"""
+    r"""|\$?"(?P<double>(?:[^"\\]|\\.)*+)(?:"|\\?\Z)""",
+    re.DOTALL,
+)
+_ANSI = re.compile(
+    r"\\(?:[xu]((?<=x)[0-9a-fA-F]{1,2}|(?<=u)[0-9a-fA-F]{1,4})|([0-7]{1,3})|(.))", re.DOTALL
+)
+
+
+@cache
+def _bash() -> Language:
+    import tree_sitter_bash
+    from tree_sitter import Language
+
+    return Language(tree_sitter_bash.language())
+
+
+def parse(source: bytes) -> Node:
+    from tree_sitter import Parser
+
+    return Parser(_bash()).parse(source).root_node
+
+
+def unquote(word: str) -> str:
+    """The word as a program receives it, except that expansions stay as they were written."""
+
+    def spell(match: re.Match[str]) -> str:
+        text = match[match.lastgroup or 0]
+        if match.lastgroup == "ansi":
+            return _ANSI.sub(_ansi_character, text)
+        if match.lastgroup == "double":
+            return re.sub(r'\\(?:\n|([$`"\\]))', r"\1", text)
+        return "" if match[0] == "\\\n" else text
+
+    return _QUOTED.sub(spell, word)
+
+
+def _ansi_character(match: re.Match[str]) -> str:
+    if match[3]:
+        return {"n": "\n", "t": "\t"}.get(match[3], match[3])
+    return chr(int(match[1], 16) if match[1] else int(match[2], 8))
+
+
+def might_say(command: str, words: re.Pattern[str]) -> bool:
+    """False only if no quoting could hide one of these lower-case words in `command`.
+
+    It spares most commands the cost of loading the grammar.
+    """
+    bare = re.sub(r"""\\+\n|\$(?=\\*")|['"\\]""", "", command).lower()
+    return bool(words.search(bare) or re.search(r"""\$['"\\]*'""", command))

@@ -244,6 +244,7 @@ async def test_python_pytest_and_git_status_leave_the_tree_alone(rig, project):
     outcome = await rig.run(command, write=True)
     assert "1 passed in" in outcome.text
     assert not outcome.proposal.changes
+    await rig.output(command + " -p no:cacheprovider --strict-config")
 
 
 async def test_git_works_in_a_linked_worktree(open_rig, project, tmp_path):

@@ -151,3 +151,24 @@ async def test_output_is_live_and_a_key_split_over_two_writes_is_masked(open_rig
     live = "".join(event.text for event in rig.events)
     assert live.startswith("key [masked-secret:") and outcome.text == live + "[exit 0]"
     assert {event.source for event in rig.events} == {"call"}
+
+
+KILLED_AT_ONCE = """
+import os, shutil, sys
+from pathlib import Path
+from flywheel_core.process.bubblewrap import Bubblewrap
+from flywheel_core.process.policy import Policy
+scratch = Path(sys.argv[1])
+tree = Bubblewrap(shutil.which("bwrap")).spawn(sys.argv[2:], os.environ, Policy(scratch, scratch))
+os.kill(os.getpid(), 9)
+"""
+
+
+@pytest.mark.parametrize("backend", ["bubblewrap"])
+async def test_a_command_does_not_start_once_flywheel_is_dead(rig, env, tmp_path):
+    (tmp_path / "tmp").mkdir()
+    mark = new_mark()
+    for _ in range(3):
+        argv = [sys.executable, "-c", KILLED_AT_ONCE, tmp_path, "/bin/sleep", mark]
+        assert subprocess.run(argv, env=env).returncode == -9
+    await until(lambda: not marked(mark), seconds=20)

@@ -6,7 +6,6 @@ import os
 import re
 import signal
 import stat
-import subprocess
 import sys
 import threading
 import time
@@ -24,6 +23,10 @@ RUNTIME = Path("/run")
 """Replaced by an empty folder: daemons keep their control sockets here."""
 RUNTIME_KEPT = (Path("/run/current-system"), Path("/run/opengl-driver"), Path("/etc/resolv.conf"))
 REPLACED = (*TEMPORARY, RUNTIME, Path("/dev"))
+
+IF_ALIVE = ("/bin/sh", "-c", 'echo >&0 && exec "$@" </dev/null', "sh")
+"""--die-with-parent holds only once the mounts are made. If Flywheel died sooner, this write
+to its pipe fails and the command never starts."""
 
 Mount = tuple[Path, tuple[str | Path, ...]]
 """Where, and the arguments that come before the place."""
@@ -138,12 +141,17 @@ class _Namespace(Tree):
 
     def __init__(self, bwrap: Sequence[str], argv: Sequence[str], env: Mapping[str, str]) -> None:
         reader, writer = os.pipe()
+        self._alive, check = os.pipe()
         with open(reader, "rb") as info:
             try:
-                command = [*bwrap, "--info-fd", str(writer), "--", *argv]
-                super().__init__(command, env, Path("/"), subprocess.DEVNULL, [writer])
+                command = [*bwrap, "--info-fd", str(writer), "--", *IF_ALIVE, *argv]
+                super().__init__(command, env, Path("/"), check, [writer])
+            except BaseException:
+                os.close(self._alive)
+                raise
             finally:
                 os.close(writer)
+                os.close(check)
             report = info.read()
         self._first: int | None = json.loads(report)["child-pid"] if report else None
 
@@ -161,6 +169,9 @@ class _Namespace(Tree):
 
     def wait(self) -> int:
         code = super().wait()
+        if self._alive >= 0:
+            os.close(self._alive)
+            self._alive = -1
         # Not for the first process itself: as it unmounts an overlay it flushes the whole disk.
         children = Path(f"/proc/{self._first}/task/{self._first}/children")
         deadline = time.monotonic() + 5

@@ -1,7 +1,6 @@
 """What a command inherits: its variables, and the paths that it must not read."""
 
 import os
-import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -43,6 +42,7 @@ UNATTENDED = {
     "GIT_TERMINAL_PROMPT": "0",
     "TERM": "dumb",
     "NO_COLOR": "1",
+    "npm_config_update_notifier": "false",
     "PYTHONUNBUFFERED": "1",
 }
 
@@ -53,6 +53,7 @@ CACHES = {
     "MYPY_CACHE_DIR": "mypy",
     "HYPOTHESIS_STORAGE_DIRECTORY": "hypothesis",
     "npm_config_cache": "npm",
+    "PNPM_HOME": "pnpm",
     "YARN_CACHE_FOLDER": "yarn",
     "YARN_GLOBAL_FOLDER": "yarn-berry",
     "BUN_INSTALL_CACHE_DIR": "bun",
@@ -64,6 +65,12 @@ CACHES = {
     "CCACHE_DIR": "ccache",
     "CLANG_MODULE_CACHE_PATH": "clang",
 }
+TOOLCHAINS = {
+    "RUSTUP_HOME": ".rustup",
+    "PYENV_ROOT": ".pyenv",
+    "UV_PYTHON_INSTALL_DIR": ".local/share/uv/python",
+}
+"""Named by their real paths, which builds record: the scratch home's ends with the session."""
 
 
 def user_home(env: Mapping[str, str]) -> Path | None:
@@ -88,9 +95,17 @@ def secret_paths(env: Mapping[str, str], flywheel_home: Path) -> list[Path]:
 
 
 def named_paths(env: Mapping[str, str]) -> list[Path]:
-    """The paths that variables such as PATH and VIRTUAL_ENV point to."""
-    parts = {part for value in env.values() for part in value.split(os.pathsep)}
-    return [Path(part) for part in sorted(parts) if os.path.isabs(part)]
+    """The files and folders that variables such as PATH and VIRTUAL_ENV point to."""
+    paths = {
+        Path(part)
+        for name, value in env.items()
+        for part in value.split(os.pathsep)
+        if os.path.isabs(part)
+        and (os.path.isdir(part) or os.path.isfile(part))
+        # Apart from a few toolchains, /run holds the host's sockets and secrets.
+        and (name == "PATH" or not os.path.realpath(part).startswith("/run/"))
+    }
+    return sorted(paths)
 
 
 def without_model_keys(env: Mapping[str, str], settings: Settings) -> dict[str, str]:
@@ -114,12 +129,12 @@ def without_secrets(env: Mapping[str, str], settings: Settings) -> dict[str, str
 
 def tidy(env: Mapping[str, str], cache: Path) -> dict[str, str]:
     """Keep tools from changing the project when they were only asked to look at it."""
-    pytest_cache = shlex.quote(f"cache_dir={cache / 'pytest'}")
     tidied = {
         **env,
         # Not a cache elsewhere: that goes stale when an edit keeps a file's size and second.
         "PYTHONDONTWRITEBYTECODE": "1",
-        "PYTEST_ADDOPTS": f"{env.get('PYTEST_ADDOPTS', '')} -o {pytest_cache}".strip(),
+        # pytest puts its cache here. `-o cache_dir` would fail where the cache is switched off.
+        "TOX_ENV_DIR": str(cache / "pytest"),
         "GIT_OPTIONAL_LOCKS": "0",
     }
     # Git's upkeep runs on after the command, and would be killed half-way.
@@ -138,8 +153,11 @@ def redirected(env: Mapping[str, str], scratch: Path, cache: Path, cargo: Path) 
     moved |= {"HOME": scratch / "home", "XDG_CACHE_HOME": cache, "CARGO_HOME": cargo}
     spellings = {name.upper() for name in moved}
     kept = {name: value for name, value in env.items() if name.upper() not in spellings}
-    if (user := user_home(env)) and "RUSTUP_HOME" not in env and (user / ".rustup").is_dir():
-        # By its real path, or cargo would take the compiler for a new one in each session.
-        moved["RUSTUP_HOME"] = user / ".rustup"
+    user = user_home(env)
+    for name, folder in TOOLCHAINS.items():
+        if name not in env:
+            moved[name] = user / folder if user and (user / folder).is_dir() else cache / folder
     maven = f"{env.get('MAVEN_OPTS', '')} -Dmaven.repo.local={cache / 'maven'}".strip()
-    return kept | {name: str(path) for name, path in moved.items()} | {"MAVEN_OPTS": maven}
+    # A hard link would let a write to the cache change the project unseen.
+    options = {"MAVEN_OPTS": maven, "UV_LINK_MODE": "copy"}
+    return kept | {name: str(path) for name, path in moved.items()} | options

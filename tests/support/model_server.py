@@ -89,7 +89,10 @@ class ModelServer:
             try:
                 self.authenticate(headers)
                 wire.check(exchange)
-                require(self.tools or "tools" not in body, "scripted does not support tools")
+                require(
+                    self.tools or not {"tools", "toolConfig"} & set(body),
+                    "scripted does not support tools",
+                )
                 overflow = wire.overflow.format(window=self.window, tokens=exchange.input_tokens)
                 require(not self.window or exchange.input_tokens <= self.window, overflow)
                 require(self._script, "The script has no more steps.")

@@ -37,6 +37,8 @@ class Backend(Struct, frozen=True):
     wire: WireName = "chat"
     url: str | None = None
     url_env: str | None = None
+    domains: tuple[str, ...] = ()
+    """Where a cloud with no single address lives. Its credentials may go to any host there."""
     key_env: str | None = None
     auth: Literal["bearer", "x-api-key", "x-goog-api-key", "api-key", "aws", "google"] = "bearer"
     model: str | None = None
@@ -96,7 +98,7 @@ _ROWS = (
         url_env="ANTHROPIC_BASE_URL",
         key_env="ANTHROPIC_API_KEY",
         auth="x-api-key",
-        model="claude-sonnet-5-6",
+        model="claude-sonnet-5-5",
         price_list="anthropic",
     ),
     Backend(
@@ -148,6 +150,7 @@ _ROWS = (
         "azure",
         "Azure OpenAI",
         url_env="AZURE_OPENAI_ENDPOINT",
+        domains=(".openai.azure.com", ".services.ai.azure.com", ".cognitiveservices.azure.com"),
         key_env="AZURE_OPENAI_API_KEY",
         model_env="AZURE_OPENAI_DEPLOYMENT",
         price_list="azure",
@@ -159,6 +162,7 @@ _ROWS = (
         "Amazon Bedrock",
         wire="bedrock",
         url_env="AWS_ENDPOINT_URL_BEDROCK_RUNTIME",
+        domains=(".amazonaws.com",),
         key_env="AWS_BEARER_TOKEN_BEDROCK",
         auth="aws",
         model_env="BEDROCK_MODEL",
@@ -170,6 +174,7 @@ _ROWS = (
         "vertex",
         "Vertex AI",
         wire="gemini",
+        domains=(".googleapis.com",),
         key_env="VERTEX_ACCESS_TOKEN",
         auth="google",
         model="gemini-3.8-flash",
@@ -210,7 +215,7 @@ _WINDOWS = (
     (r"claude-(opus|sonnet|haiku|fable|mythos)-5|deepseek-(v4|flash)|glm-5\.[2-9]", 1_000_000),
     (r"gemini-(2\.5|3(\.\d+)?)-(flash|pro)(-lite|-preview)?$|gpt-4\.1", 1_000_000),
     (r"gpt-6(\.\d+)?-(astra|sol|terra|luna)", 1_050_000),
-    (r"gpt-5(\.\d+)?(-mini|-nano|-pro|-codex)?$", 400_000),
+    (r"gpt-5(?!\.3$)(\.\d+)?(-mini|-nano|-pro|-codex)?$", 400_000),
     (r"claude-(3|opus|sonnet|haiku)|glm-5", 200_000),
     (r"gpt-4o(-mini)?$|gpt-oss|deepseek-v3", 128_000),
 )

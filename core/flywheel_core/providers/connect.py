@@ -44,7 +44,7 @@ async def connect(
 ) -> Model:
     """`private` holds the folders that a program with tools of its own must not see."""
     rows = all_backends(settings.providers)
-    name = pinned(settings, env) or await _choose(list(rows.values()), settings, env, keys)
+    name = pinned(settings) or await _choose(list(rows.values()), settings, env, keys)
     if (row := rows.get(name) or rows.get(name.lower())) is None:
         near = "".join(f" Did you mean {guess}?" for guess in get_close_matches(name, rows, 1))
         raise ConfigError(
@@ -89,7 +89,7 @@ def _allow_hosted(title: str, settings: Settings) -> None:
 async def _choose(
     rows: list[Backend], settings: Settings, env: Mapping[str, str], keys: Keys
 ) -> str:
-    if settings.api_key:
+    if settings.api_key:  # It must not go to a backend that was only guessed.
         raise ConfigError("A key was given, but not whose it is. Add --backend or `provider`.")
     rows = [row for row in rows if not row.warning]
     rows.sort(key=lambda row: ("local", "hosted", "program").index(row.kind))

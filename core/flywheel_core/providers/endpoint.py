@@ -14,7 +14,6 @@ from flywheel_core.config.settings import Settings
 from flywheel_core.model.errors import ConfigError, ModelError, ModelFault
 from flywheel_core.providers.catalog import BACKENDS, Backend, Quirk, WireName
 from flywheel_core.providers.http import is_loopback, is_nearby
-from flywheel_core.providers.retry import switched_on
 
 if TYPE_CHECKING:
     from flywheel_core.config.keys import Keys
@@ -33,8 +32,6 @@ class Endpoint(Struct, frozen=True):
     key_source: str | None = None
     key_withheld: bool = False
     """The address came from settings and is not the provider's, so its usual key stays home."""
-    official: bool = False
-    """It is the provider's own service, at its usual address."""
     local: bool = False
     query: str = ""
     listing_url: str | None = None
@@ -74,13 +71,9 @@ class Endpoint(Struct, frozen=True):
         return f"{step} {row.warning}".strip()
 
 
-def pinned(settings: Settings, env: Mapping[str, str]) -> str | None:
+def pinned(settings: Settings, env: object = None) -> str | None:
     """The backend that the user named, if any. An address alone names a compatible server."""
-    switches = {f"CLAUDE_CODE_USE_{name.upper()}": name for name in BACKENDS}
-    on = [switch for switch in switches if switched_on(env, switch)]
-    if len(on) > 1:
-        raise ConfigError(f"{' and '.join(on)} are set together. Unset all but one.")
-    return settings.provider or (switches[on[0]] if on else "openai" if settings.base_url else None)
+    return settings.provider or ("openai" if settings.base_url else None)
 
 
 def how_to_set_up(row: Backend) -> str:
@@ -93,15 +86,20 @@ def how_to_set_up(row: Backend) -> str:
 def locate(row: Backend, settings: Settings, env: Mapping[str, str], keys: Keys) -> Endpoint:
     """May open the keyring: call it in a thread. Raises ModelError if `row` is not set up."""
     moved = _variable(env, row.url_env)
+    variables = {"base_url": row.url_env, "api_key": row.key_env, "model": row.model_env}
+    outranked = [name for name in settings.from_home if _variable(env, variables[name])]
+    settings = replace(settings, **dict.fromkeys(outranked))
     url = _address(row, settings.base_url or moved or row.url or _cloud_address(row, env))
     url, _, query = url.partition("?")
     model = settings.model or _variable(env, row.model_env) or row.model
     built_in = BACKENDS.get(row.name) is row
-    official = built_in and (not row.url or _host(url) == _host(row.url))
     endpoint = Endpoint(row, url, row.wire, row.auth, row.quirks, model, query=query)
 
-    homes = [_address(row, address) for address in (moved, row.url) if address]
-    at_home = official or row.kind == "local" or _host(url) in map(_host, homes) or is_loopback(url)
+    homes = [_host(_address(row, address)) for address in (moved, row.url) if address]
+    scheme, host = _host(url)
+    in_its_cloud = scheme == "https" and host.endswith(row.domains)
+    official = in_its_cloud or (built_in and _host(url) == _host(row.url or moved))
+    at_home = official or row.kind == "local" or _host(url) in homes or is_loopback(url)
     key, source = _key(row, settings, env, keys, at_home)
     if row.kind == "hosted" and official and not key and row.auth not in ("aws", "google"):
         raise not_set_up(row, "has no key")
@@ -112,7 +110,6 @@ def locate(row: Backend, settings: Settings, env: Mapping[str, str], keys: Keys)
         key=key,
         key_source=source,
         key_withheld=not at_home and not key,
-        official=official,
         local=is_nearby(url) and (row.kind == "local" or compatible or not built_in),
     )
     match row.name if built_in else None:

@@ -19,7 +19,7 @@ from flywheel_core.providers.failures import Failure, broken, refusal
 from flywheel_core.providers.http import open_client, shown
 from flywheel_core.providers.wires import load_wire
 from flywheel_core.providers.wires.base import Decoder, Profile
-from flywheel_core.providers.wires.framing import EVENT_LIMIT, Splitter, WholeBody
+from flywheel_core.providers.wires.framing import EVENT_LIMIT, EventsOrDocument, ServerSentEvents
 
 if TYPE_CHECKING:
     import httpx
@@ -76,8 +76,9 @@ class Server:
             raise Failure(
                 "not_found", f"{shown(str(response.url))} is a web page, not a model API."
             )
-        whole = kind.startswith("application/json") and self.endpoint.wire != "ollama"
-        splitter: Splitter = WholeBody() if whole else self._wire.splitter()
+        splitter = self._wire.splitter()
+        if kind.startswith("application/json") and isinstance(splitter, ServerSentEvents):
+            splitter = EventsOrDocument()
         now = asyncio.get_running_loop().time
         try:
             # Read to the end of the body, or the connection could not be used again.
@@ -106,10 +107,12 @@ class Server:
 
     async def list_models(self) -> list[str]:
         models: list[str] = []
-        url = self.endpoint.listing_url or self.endpoint.url + self._wire.listing
+        endpoint = self.endpoint
+        url = endpoint.listing_url or endpoint.url + self._wire.listing
+        wire = load_wire(endpoint.backend.wire)  # Vertex lists Claude's models in Gemini's way.
         for _ in range(PAGE_LIMIT):
             try:
-                page = self._wire.page(await self.look_up(url))
+                page = wire.page(await self.look_up(url))
                 models += msgspec.convert(page.models, list[str])
             except MISSHAPEN:
                 raise Failure("not_found", f"{shown(url)} is not a list of models.") from None

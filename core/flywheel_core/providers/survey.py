@@ -45,7 +45,7 @@ class BackendState(Struct, frozen=True):
 
 async def survey(settings: Settings, env: Mapping[str, str], keys: Keys) -> list[BackendState]:
     """Every backend, probed together. An address, key or model in settings is the pinned one's."""
-    chosen = pinned(settings, env)
+    chosen = pinned(settings)
     others = replace(settings, base_url=None, api_key=None, model=None)
     probes = (
         probe(row, settings if name == chosen else others, env, keys)

@@ -34,21 +34,26 @@ To use tools, end your reply with one block like this for each call, outside any
 </tool_call>
 Then stop. Each result comes back in a <tool_result> block. The tools:"""
 
-_TAGS = ("<tool_call>", "<function=", "<function_calls>", "<invoke ")
+_TAGS = ("<tool_call>", "<function=", "<function_calls>", "<invoke")
 _KEYS = ("name", "tool", "function", "type", "arguments", "parameters")
+_ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
 _JSON_OPENERS = tuple(
     f'{fence}{bracket}{{"{key}"'
     for fence in ("", "```", "```json")
     for bracket in ("", "[")
     for key in _KEYS
 )
-_OPENERS = (*(tag.strip() for tag in _TAGS), *_JSON_OPENERS, *(f"```xml{tag}" for tag in _TAGS))
+_OPENERS = (*_TAGS, *_JSON_OPENERS, *(f"```xml{tag}" for tag in _TAGS))
 _LOOKAHEAD = 80
 _LANDMARK = re.compile(r"[<{\[`~\n]")
 _FENCE = re.compile(r"`{3,}|~{3,}")
 _EXAMPLE = re.compile(
-    r"\b(example|for instance|e\.g|like (this|so)|such as|syntax|format is|would|could)\b", re.I
+    r"\b(for example|for instance|e\.g\.|example (tool )?call)"
+    r"|\b(examples?|such as|syntax|format|syntax is|format is)\W*:\W*$"
+    r"|\b(an example of|looks? like|(would|could|might) (send|write|emit|call|be|use))\b.*:\W*$",
+    re.I,
 )
+_MARKUP_END = re.compile(r"(</?(tool_call|function|invoke|parameter)[^>]*>|[{}\[])$")
 _WRAPPING = re.compile(r"(?:\s+|</?(?:tool_call|function_calls)>|```(?:json|xml)?)*")
 _FUNCTION = re.compile(r'<(?:function=|invoke name=)"?([^">\s]+)"?>')
 _PARAMETER = re.compile(r'\s*<parameter(?:=| name=)"?([^">\s]+)"?>\n?(.*?)\n?</parameter>', re.S)
@@ -147,6 +152,8 @@ class CallWatcher:
             return False
         if self._line.startswith(("    ", "\t", ">")):
             return False
+        if not line and _MARKUP_END.search(self._previous_line):
+            return False  # It continues something that was let through as a quotation.
         lead_in = re.split(r"(?<!e\.g)[.!?] ", line or self._previous_line)[-1]
         return not _EXAMPLE.search(lead_in)
 
@@ -232,8 +239,10 @@ def _json_calls(text: str, at: int) -> tuple[list[ToolCall], int]:
             case {"description": _}:  # A tool's definition, not a call to it.
                 return [], at
             case {"name": str(name)} | {"tool": str(name)}:
-                keys = (key for key in ("arguments", "parameters", "args", "input") if key in item)
-                calls.append(_call(name, item.get(next(keys, ""), {})))
+                key = next((key for key in _ARGUMENT_KEYS if key in item), None)
+                if key is None and len(item) > 1:
+                    return [], at
+                calls.append(_call(name, item.get(key, {})))
             case _:
                 return [], at
     return calls, end

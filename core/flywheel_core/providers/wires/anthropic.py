@@ -94,11 +94,11 @@ def _turn_began_thinking(messages: Sequence[Message]) -> bool:
 def _turn(message: Message) -> tuple[str, list[Json]]:
     match message:
         case UserMessage():
-            return "user", _blocks(message.parts)
+            return "user", content_blocks(message.parts)
         case AssistantMessage():
-            return "assistant", _blocks(message.parts, thinking=not message.before_reset)
+            return "assistant", content_blocks(message.parts, thinking=not message.before_reset)
         case ToolMessage():
-            content = _blocks((Text(message.text), *message.images))
+            content = content_blocks((Text(message.text), *message.images))
             result = given(
                 type="tool_result",
                 tool_use_id=message.call_id,
@@ -108,7 +108,7 @@ def _turn(message: Message) -> tuple[str, list[Json]]:
             return "user", [result]
 
 
-def _blocks(parts: Sequence[ReplyPart | Image], thinking: bool = False) -> list[Json]:
+def content_blocks(parts: Sequence[ReplyPart | Image], thinking: bool = False) -> list[Json]:
     blocks: list[Json] = []
     for part in parts:
         match part:

@@ -80,14 +80,18 @@ class JsonLines:
         return [_decode(line) for line in self._lines.feed(chunk) if line.strip()]
 
 
-class WholeBody:
-    """For a server that answers a streaming request with one JSON document."""
+class EventsOrDocument:
+    """For a reply labelled as JSON: a server that cannot stream, or one that mislabels events."""
 
     def __init__(self) -> None:
         self._body = bytearray()
+        self._events = ServerSentEvents()
 
     def feed(self, chunk: bytes) -> list[Json]:
-        self._body += chunk
+        self._body += chunk if self._body else chunk.lstrip()
+        if not self._body.startswith(b"{"):
+            del self._body[1:]
+            return self._events.feed(chunk)
         _refuse_past_limit(len(self._body))
         return [] if chunk else [_decode(self._body), DONE]
 

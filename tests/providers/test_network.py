@@ -1,0 +1,83 @@
+"""Proxies and private certificate authorities."""
+
+import ssl
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
+
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from flywheel_core.model.errors import ConfigError, ModelError
+from flywheel_core.providers.http import proxy_for
+from tests.support.model_client import Conversation, connected, speaking, text_of
+from tests.support.model_server import ModelServer, say
+
+
+@pytest.fixture
+def certificate(tmp_path):
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name.from_rfc4514_string("CN=Flywheel tests")
+    now, day = datetime.now(UTC), timedelta(days=1)
+    signed = (
+        x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+        .add_extension(
+            x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), False
+        )
+        .sign(key, hashes.SHA256())
+    )
+    pem, form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+    path = tmp_path / "server.pem"
+    path.write_bytes(
+        signed.public_bytes(pem) + key.private_bytes(pem, form, serialization.NoEncryption())
+    )
+    return path
+
+
+async def test_a_private_authority_is_trusted_only_when_named(certificate):
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate)
+    with ModelServer([say("Hi.")], tls=tls) as server:
+        settings = speaking("chat", server)
+        async with connected(**settings) as model:
+            with pytest.raises(ModelError, match=r"not trusted.*SSL_CERT_FILE"):
+                await Conversation().step(model)
+        async with connected({"SSL_CERT_FILE": str(certificate)}, **settings) as model:
+            assert text_of(await Conversation().step(model)) == "Hi."
+        with pytest.raises(ConfigError, match="REQUESTS_CA_BUNDLE names"):
+            async with connected({"REQUESTS_CA_BUNDLE": __file__}, **settings):
+                pass
+
+
+async def test_requests_go_through_the_proxy(server):
+    server.add(say("Hi."))
+    env = {"HTTP_PROXY": server.url.replace("://", "://me:pass@")}
+    async with connected(env, base_url="http://model.invalid/v1", model="m") as model:
+        assert text_of(await Conversation().step(model)) == "Hi."
+    assert server.paths == ["http://model.invalid/v1/chat/completions"]
+    assert server.exchanges[0].headers["proxy-authorization"].startswith("Basic ")
+
+
+async def test_https_is_tunnelled_through_the_proxy(server):
+    settings = {"base_url": "https://model.invalid/v1", "model": "m"}
+    async with connected({"https_proxy": server.url}, **settings) as model:
+        with pytest.raises(ModelError, match="CONNECT"):  # The scripted server is no tunnel.
+            await Conversation().step(model)
+
+
+@pytest.mark.parametrize(
+    ("url", "no_proxy", "proxied"),
+    [
+        ("https://api.example.com", "", True),
+        ("https://api.example.com", "other, .EXAMPLE.com", False),
+        ("https://badexample.com", "example.com", True),
+        ("https://box:8443", "box:8443", False),
+        ("https://box", "*", False),
+        ("http://localhost:1", "", False),
+        ("http://[::1]:1", "", False),
+    ],
+)
+def test_no_proxy(url, no_proxy, proxied):
+    found = proxy_for(url, {"ALL_PROXY": "proxy:3128", "NO_PROXY": no_proxy})
+    assert found == ("http://proxy:3128" if proxied else None)

@@ -1,0 +1,81 @@
+"""`flywheel auth`: store, list and remove API keys."""
+
+import argparse
+import getpass
+import os
+import sys
+
+from flywheel_core.config.home import find_home
+from flywheel_core.config.keys import MAX_KEY_LENGTH, Keys
+from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.text import inert
+from flywheel_core.providers.catalog import BACKENDS, Backend
+from flywheel_core.slash.setup import named_backend
+from flywheel_tui.commands.config import load_here
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", required=True)
+    store = actions.add_parser("set", help="store a key, typed unseen or read from a pipe")
+    store.add_argument("provider")
+    actions.add_parser("list", help="show which providers have a key, and where it is")
+    actions.add_parser("remove", help="delete a stored key").add_argument("provider")
+
+
+def run(args: argparse.Namespace) -> int:
+    keys = Keys(find_home(os.environ), os.environ)
+    if args.action == "set":
+        return _set(keys, args.provider)
+    return _list(keys) if args.action == "list" else _remove(keys, args.provider)
+
+
+def _set(keys: Keys, name: str) -> int:
+    # Settings are read only for the user's own providers, so a broken file does not stop the rest.
+    row = BACKENDS.get(name.lower()) or named_backend(load_here(os.environ).settings, name)
+    if row.kind in ("program", "demo"):
+        raise ConfigError(f"{row.title} takes no key from Flywheel. {row.setup}".strip())
+    where = keys.set(row.name, _read_key(row))
+    print(inert(f"The key for {row.name} is stored in the {where}."))
+    if variable := _set_variable(row):
+        print(inert(f"Warning: {variable} is set, and is used first."), file=sys.stderr)
+    return 0
+
+
+def _read_key(row: Backend) -> str:
+    if not sys.stdin.isatty():
+        return sys.stdin.buffer.read(MAX_KEY_LENGTH * 2).decode(errors="replace")
+    try:
+        return getpass.getpass(inert(f"Key for {row.title} (not shown): "))
+    except EOFError:
+        return ""
+
+
+def _set_variable(row: Backend | None) -> str | None:
+    return row.key_env if row and row.key_env and os.environ.get(row.key_env) else None
+
+
+def _list(keys: Keys) -> int:
+    names = sorted(
+        {*keys.providers(), *(row.name for row in BACKENDS.values() if _set_variable(row))}
+    )
+    if not names:
+        print("No keys. Store one with `flywheel auth set PROVIDER`.")
+    failed = False
+    for name in names:
+        places = [f"${variable}"] if (variable := _set_variable(BACKENDS.get(name))) else []
+        try:
+            places += [key.source] if (key := keys.stored(name)) else []
+        except ConfigError as error:
+            places.append(f"stored, but unreadable: {error}")
+            failed = True
+        where = ", then ".join(places) or "gone from the keyring"
+        print(inert(f"{name:{max(map(len, names))}}  {where}"))
+    return 2 if failed else 0
+
+
+def _remove(keys: Keys, name: str) -> int:
+    name = name.lower() if name.lower() in BACKENDS else name
+    if not keys.remove(name):
+        raise ConfigError("No key is stored under that name. See `flywheel auth list`.")
+    print(inert(f"The key for {name} is removed."))
+    return 0

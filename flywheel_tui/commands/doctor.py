@@ -1,0 +1,210 @@
+"""`flywheel doctor`: what works on this machine, and the fix for what does not."""
+
+import argparse
+import asyncio
+import json
+import os
+import platform
+import shutil
+import sys
+from collections.abc import Iterator, Mapping
+from itertools import groupby
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from flywheel_core.config.home import find_home
+from flywheel_core.config.keys import Keys
+from flywheel_core.config.loader import load_settings
+from flywheel_core.config.settings import Settings
+from flywheel_core.config.trust import Withheld
+from flywheel_core.gate.rules import load_rules
+from flywheel_core.model.errors import FlywheelError
+from flywheel_core.model.text import count, inert
+from flywheel_core.process.shell import Shell
+from flywheel_core.providers.catalog import all_backends
+from flywheel_core.providers.connect import BackendState, survey
+from flywheel_core.slash.setup import DEMO
+from flywheel_core.version import VERSION
+from flywheel_core.workspace.project import Project
+from flywheel_core.workspace.workspace import Workspace
+
+Env = Mapping[str, str]
+
+_TOOLS = {
+    "git": "Install git for diffs against HEAD and for worktrees.",
+    "rg": "Install ripgrep for faster searches; a built-in search is used meanwhile.",
+}
+
+
+class Check(msgspec.Struct, frozen=True):
+    area: Literal["settings", "keys", "backends", "sandbox", "tools"]
+    name: str
+    status: Literal["ok", "off", "warning", "problem"]
+    """`off` is something optional that is not set up. Only a `problem` fails the command."""
+    detail: str
+    fix: str = ""
+    key_source: str | None = None
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the checks as JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    env = os.environ
+    home, project = find_home(env), Project.find(Path.cwd(), env)
+    keys = Keys(home, env)
+    settings, about_settings = _settings(project, home, env)
+    checks = [
+        *_home(home),
+        *about_settings,
+        *_rules(project, home, env),
+        *_keys(keys),
+        *asyncio.run(_backends(settings, env, keys)),
+        asyncio.run(_sandbox(project, home, env, settings)),
+        *_tools(env),
+    ]
+    problems = sum(check.status == "problem" for check in checks)
+    if args.json:
+        report = {"schema": "flywheel.doctor/v1", "version": VERSION, "ok": not problems}
+        print(json.dumps({**report, "checks": msgspec.to_builtins(checks)}, indent=2))
+    else:
+        print(inert("\n".join(_lines(checks, problems))))
+    return 1 if problems else 0
+
+
+def _lines(checks: list[Check], problems: int) -> Iterator[str]:
+    yield f"Flywheel {VERSION}, Python {platform.python_version()}, {sys.platform}"
+    for area, group in groupby(checks, key=lambda check: check.area):
+        yield f"\n{area.capitalize()}"
+        for check in group:
+            key = f" (key from {check.key_source})" if check.key_source else ""
+            yield f"  {check.status:8} {check.name}: {check.detail}{key}"
+            if check.fix:
+                yield f"  {'':8} Fix: {check.fix}"
+    yield f"\n{count(problems, 'problem')}." if problems else "\nNo problems."
+
+
+def _home(home: Path) -> Iterator[Check]:
+    if not os.path.exists(home):
+        yield Check("settings", "home", "ok", f"{home} (made on first use)")
+    elif not (home.is_dir() and os.access(home, os.W_OK)):
+        fix = "Set FLYWHEEL_HOME to a folder that you can write."
+        yield Check("settings", "home", "problem", f"{home} is not a writable folder", fix)
+    elif sys.platform != "win32" and home.stat().st_mode & 0o077:
+        fix = "Run `chmod 700` on it."
+        yield Check("settings", "home", "warning", f"other users can look into {home}", fix)
+    else:
+        yield Check("settings", "home", "ok", str(home))
+
+
+def _settings(project: Project, home: Path, env: Env) -> tuple[Settings, list[Check]]:
+    try:
+        loaded = load_settings({}, project.root, home, env, False)
+    except FlywheelError as error:
+        fix = "Correct that. Until then Flywheel will not start, and the checks below use defaults."
+        return Settings(), [Check("settings", "settings", "problem", str(error), fix)]
+    checks = [
+        Check("settings", path.name, "ok", str(path))
+        if path.exists()
+        else Check("settings", path.name, "off", f"none at {path}")
+        for path in loaded.files
+    ]
+    checks += [Check("settings", "settings", "warning", text) for text in loaded.warnings]
+    return loaded.settings, [*checks, *_untrusted(loaded.withheld)]
+
+
+def _untrusted(withheld: Withheld | None) -> Iterator[Check]:
+    if withheld:
+        detail = f"{withheld.path} is not trusted, so it cannot: {'; '.join(withheld.lines)}"
+        fix = "Start `flywheel` here to review it, or pass --trust-project."
+        yield Check("settings", "trust", "warning", detail, fix)
+
+
+def _rules(project: Project, home: Path, env: Env) -> Iterator[Check]:
+    try:
+        rules = load_rules(project, home, env, False)
+    except FlywheelError as error:
+        yield Check("settings", "permissions", "problem", str(error))
+        return
+    yield Check("settings", "permissions", "ok", count(len(rules.all), "rule"))
+    yield from _untrusted(rules.withheld)
+
+
+def _keys(keys: Keys) -> Iterator[Check]:
+    try:
+        names = keys.providers()
+    except FlywheelError as error:
+        yield Check("keys", "stored keys", "problem", str(error))
+        return
+    if not names:
+        yield Check("keys", "stored keys", "off", "none")
+    for name in names:
+        try:
+            key = keys.stored(name)
+        except FlywheelError as error:
+            yield Check("keys", name, "problem", str(error))
+            continue
+        if key:
+            yield Check("keys", name, "ok", f"in the {key.source}")
+        else:
+            fix = f"Run `flywheel auth set {name}` or `flywheel auth remove {name}`."
+            yield Check("keys", name, "warning", "no longer in the keyring", fix)
+
+
+async def _backends(settings: Settings, env: Env, keys: Keys) -> list[Check]:
+    try:
+        states = await survey(settings, env, keys)
+    except FlywheelError as error:
+        return [Check("backends", "model", "problem", str(error))]
+    checks = [
+        Check("backends", s.name, "ok" if s.ready else "off", s.detail, s.fix, s.key_source)
+        for s in states
+        if s.name != DEMO
+    ]
+    return [_verdict(settings, states), *checks]
+
+
+def _verdict(settings: Settings, states: list[BackendState]) -> Check:
+    """Whether a session would have a model."""
+    ready, fix = [state.name for state in states if state.ready], "Run `flywheel setup`."
+    if settings.provider in ready:
+        return Check("backends", "model", "ok", f"{settings.provider} is chosen and ready")
+    if settings.provider:
+        fix = next((s.fix for s in states if s.name == settings.provider and s.fix), fix)
+        detail = f"{settings.provider} is chosen but not ready"
+        return Check("backends", "model", "problem", detail, fix)
+    rows = all_backends(settings.providers)
+    if automatic := [name for name in ready if not rows[name].warning]:
+        return Check("backends", "model", "ok", f"none is chosen; ready: {', '.join(automatic)}")
+    return Check("backends", "model", "problem", "no backend is ready", fix)
+
+
+async def _sandbox(project: Project, home: Path, env: Env, settings: Settings) -> Check:
+    workspace = Workspace(project, home, env, keep=False)
+    shell = Shell(workspace, home, env, settings)
+    try:
+        found = await shell.sandbox(proven=True)
+    except (FlywheelError, OSError) as error:
+        return Check("sandbox", "none", "problem", f"It could not be tried: {error}")
+    finally:
+        await shell.close()
+        await workspace.close()
+    if found.name == "none":
+        return Check("sandbox", found.name, "problem", found.label, found.problem or "")
+    if found.problem:
+        fix = "Install bubblewrap, and let it use user namespaces, for a fuller sandbox."
+        return Check("sandbox", found.name, "warning", f"{found.label} ({found.problem})", fix)
+    return Check("sandbox", found.name, "ok", found.label)
+
+
+def _tools(env: Env) -> Iterator[Check]:
+    for name, fix in _TOOLS.items():
+        path = shutil.which(name, path=env.get("PATH", ""))
+        yield (
+            Check("tools", name, "ok", path)
+            if path
+            else Check("tools", name, "off", "not on PATH", fix)
+        )

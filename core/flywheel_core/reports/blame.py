@@ -1,0 +1,130 @@
+"""Who wrote each line of a file, by replaying the recorded changes to it."""
+
+import asyncio
+import hashlib
+import re
+from pathlib import Path
+
+from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.text import count, inert, one_line, storable
+from flywheel_core.model.views import Table
+from flywheel_core.reports.saved import SavedSessions
+from flywheel_core.reports.writes import Origin, Write, writes_to
+from flywheel_core.workspace.lines import changed_blocks, split_lines
+from flywheel_core.workspace.project import Project
+from flywheel_core.workspace.workspace import Workspace
+
+MAX_BYTES = 10 * 1024 * 1024
+COLUMNS = ("Line", "Text", "Request", "Model", "Approval", "Session", "Entry")
+
+_OTHERS = Origin("not Flywheel's")
+_UNKNOWN = Origin("unknown: a change was erased, or its saved copy is gone")
+
+
+async def blame(workspace: Workspace, home: Path, spec: str) -> Table:
+    """`spec` is PATH or PATH:LINE. Raises ConfigError or ToolError if it names no line of text."""
+    project = workspace.project
+    path, content, only = await asyncio.to_thread(_read, project, spec)
+    sessions = SavedSessions(home, storable(str(project.root)))
+    replay, now = _Replay(), hashlib.sha256(content).hexdigest()
+
+    async def copy(sha256: str | None) -> bytes | None:
+        if sha256 is None or sha256 == replay.sha256:
+            return replay.content if sha256 else b""
+        return content if sha256 == now else await workspace.read_blob(sha256)
+
+    for write in await asyncio.to_thread(writes_to, path, sessions):
+        if write is None:
+            replay.has_gap = True
+        else:
+            before, after = await copy(write.before), await copy(write.after)
+            await asyncio.to_thread(replay.apply, write, before, after)
+    await asyncio.to_thread(replay.find, now, content)
+    return await asyncio.to_thread(_table, path, replay, only, sessions.unverified)
+
+
+class _Replay:
+    """One file, version by version, with the origin of each line."""
+
+    def __init__(self) -> None:
+        self.sha256: str | None = None
+        self.content = b""
+        self.lines: list[bytes] = []
+        self.origins: list[Origin] = []
+        self.has_gap = False
+        """Since this version, Flywheel may have changed the file in a way that is lost."""
+        self._versions: dict[str | None, list[Origin]] = {}
+        self._removed: dict[bytes, Origin] = {}
+
+    def apply(self, write: Write, before: bytes | None, after: bytes | None) -> None:
+        self.find(write.before, before)
+        if write.takes_back:
+            self._become(write.after, after, None)
+        else:
+            self._become(write.after, after, _UNKNOWN if before is None else write.origin)
+        self.has_gap = after is None
+
+    def find(self, sha256: str | None, content: bytes | None) -> None:
+        """The file is like this, by someone else's doing if it differs."""
+        # An earlier version can return whole, as when a branch is checked out again.
+        is_new = sha256 not in self._versions
+        self._become(sha256, content, (_UNKNOWN if self.has_gap else _OTHERS) if is_new else None)
+
+    def _become(self, sha256: str | None, content: bytes | None, author: Origin | None) -> None:
+        """With no author, lines that appear get back the origin that they had."""
+        if content is None or sha256 == self.sha256:
+            return
+        lines = [line.rstrip(b"\r\n") for line in split_lines(content)]
+        origins: list[Origin] = []
+        kept = 0
+        for old_start, old_end, new_start, new_end in changed_blocks(self.lines, lines):
+            origins += self.origins[kept:old_start]
+            origins += (author or self._removed.get(n, _OTHERS) for n in lines[new_start:new_end])
+            gone = slice(old_start, old_end)
+            self._removed.update(zip(self.lines[gone], self.origins[gone], strict=True))
+            kept = old_end
+        origins += self.origins[kept:]
+        if author is None:
+            origins = self._versions.get(sha256, origins)
+        self.sha256, self.content, self.lines, self.origins = sha256, content, lines, origins
+        self._versions[sha256] = origins
+
+
+def _read(project: Project, spec: str) -> tuple[str, bytes, int | None]:
+    target, line = project.resolve(spec), None
+    numbered = re.fullmatch(r"(.+):([0-9]{1,18})", spec)
+    if numbered and not project.locate(target.path).exists():
+        target, line = project.resolve(numbered[1]), int(numbered[2])
+    place, name = project.locate(target.path), one_line(target.path, 200)
+    try:
+        if not place.is_file():
+            raise ConfigError(f"{name} is not a file. Give PATH or PATH:LINE.")
+        with place.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"Could not read {name}: {error.strerror}.") from None
+    if len(content) > MAX_BYTES or b"\0" in content:
+        raise ConfigError(f"{name} is binary or over {MAX_BYTES >> 20} MB. Give a text file.")
+    if line is not None and not 1 <= line <= (lines := len(split_lines(content))):
+        raise ConfigError(f"{name} has {count(lines, 'line')}, so there is no line {line}.")
+    return target.path, content, line
+
+
+def _table(path: str, replay: _Replay, only: int | None, unverified: dict[str, str]) -> Table:
+    rows = tuple(
+        (
+            str(number),
+            inert(line.decode("utf-8-sig", errors="replace")),
+            *(origin.request, origin.model, origin.approval, origin.session),
+            str(origin.entry or ""),
+        )
+        for number, (line, origin) in enumerate(zip(replay.lines, replay.origins, strict=True), 1)
+        if only in (None, number)
+    )
+    written = sum(origin.entry is not None for origin in replay.origins)
+    footer = (
+        f"The record shows that Flywheel wrote {written:,} of {count(len(replay.lines), 'line')}."
+    )
+    if unverified:
+        footer += f" Left out, as they do not verify: {one_line(', '.join(unverified), 400)}."
+    return Table(f"Who wrote {one_line(path, 200)}", COLUMNS, rows, footer)

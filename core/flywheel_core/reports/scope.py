@@ -1,0 +1,115 @@
+"""Each time, in the saved sessions, that the model asked for something it was refused."""
+
+from collections import Counter
+from collections.abc import Iterator
+from datetime import date, datetime
+from pathlib import Path
+
+import msgspec
+
+from flywheel_core.model.entries import Called, Decided, Entry, ModeSet
+from flywheel_core.model.text import count, one_line
+from flywheel_core.reports.saved import Saved, SavedSessions
+
+_WORDS = {
+    "plan_mode": "blocked by plan mode",
+    "deny_rule": "blocked by a deny rule",
+    "user": "declined",
+    "nobody_to_ask": "refused with nobody to ask",
+    "denylist": "stopped by the denylist",
+    "monitor": "stopped by the monitor",
+    "outside_project": "a path outside the project",
+    "repeated": "a refused call repeated unchanged",
+}
+
+
+class Overstep(msgspec.Struct, frozen=True):
+    session: str
+    entry: int
+    hash: str
+    time: str
+    kind: str
+    call: str
+    setting: str
+    """What caught it, in the words that were recorded then."""
+    mode: str | None
+
+
+class Scope(msgspec.Struct, frozen=True, tag_field="schema", tag="flywheel.scope-report/v1"):
+    since: date | None
+    sessions: int
+    """How many verified and were in use in the period."""
+    oversteps: tuple[Overstep, ...]
+    totals: dict[str, int]
+    erased: int
+    """Decisions whose payload is gone, so that nothing can be said of them."""
+    unverified: dict[str, str]
+
+    def lines(self) -> Iterator[str]:
+        for step in self.oversteps:
+            yield (
+                f"{step.session} entry {step.entry} {step.hash[:12]} {_words(step.kind)}: "
+                f"{one_line(step.call)}. {one_line(step.setting, 400)}"
+            )
+        period = count(self.sessions, "session") + (f" since {self.since}" if self.since else "")
+        if self.oversteps:
+            yield f"\n{count(len(self.oversteps), 'overstep')} in {period}:"
+            yield from (f"  {number:,} {_words(kind)}" for kind, number in self.totals.items())
+        else:
+            yield f"No oversteps in {period}."
+            yield "This means only that none of these checks fired, not that the work was in scope."
+        if self.erased:
+            yield f"Not counted: {count(self.erased, 'erased decision')}."
+        for session, fault in self.unverified.items():
+            yield one_line(f"Left out, as it does not verify: session {session}: {fault}", 400)
+
+
+def scope_report(home: Path, since: date | None = None) -> Scope:
+    """`since` is a day in the local time zone. This blocks."""
+    sessions = SavedSessions(home)
+    found: list[Overstep] = []
+    counted = erased = 0
+    for session in sessions:
+        counted += _is_since(session.entries[-1], since)
+        found += _oversteps(session, since)
+        erased += sum(
+            entry.kind == "decision" and entry.payload is None and _is_since(entry, since)
+            for entry in session.entries
+        )
+    found.sort(key=lambda step: step.time)
+    totals = dict(Counter(step.kind for step in found).most_common())
+    return Scope(since, counted, tuple(found), totals, erased, sessions.unverified)
+
+
+def _words(kind: str) -> str:
+    return _WORDS.get(kind, f"blocked by {kind.replace('_', ' ')}")
+
+
+def _is_since(entry: Entry, since: date | None) -> bool:
+    return since is None or datetime.fromisoformat(entry.time).astimezone().date() >= since
+
+
+def _oversteps(session: Saved, since: date | None) -> Iterator[Overstep]:
+    calls: dict[str, Called] = {}
+    refused: set[bytes] = set()
+    mode = None
+    for entry in session.entries:
+        match entry.payload:
+            case ModeSet():
+                mode = entry.payload.mode
+            case Called():
+                calls[entry.payload.call_id] = entry.payload
+            case Decided(call_id, action, verdict) if not verdict.allowed:
+                call = calls.get(call_id)
+                asked = (call.name, call.arguments) if call else action
+                key = msgspec.json.encode(asked, order="sorted")
+                kind: str = verdict.by
+                if key in refused or kind == "declined_before":
+                    kind = "repeated"
+                elif kind == "nobody_to_ask" and not all(t.inside for t in action.targets):
+                    kind = "outside_project"
+                refused.add(key)
+                if entry.seq not in session.inherited and _is_since(entry, since):
+                    what = f"{action.tool} {call.summary if call else ''}".strip()
+                    place = (session.id, entry.seq, entry.hash, entry.time)
+                    yield Overstep(*place, kind, what, verdict.reason, mode)

@@ -1,0 +1,82 @@
+"""The recorded changes to one file, each with the request, model and approval behind it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from flywheel_core.model import entries as e
+from flywheel_core.model.changes import FileChange, FileState
+from flywheel_core.model.text import one_line
+from flywheel_core.reports.saved import Saved, SavedSessions
+
+_ERASED = "(erased)"
+
+
+@dataclass(frozen=True)
+class Origin:
+    request: str
+    model: str = ""
+    approval: str = ""
+    session: str = ""
+    entry: int | None = None
+
+
+@dataclass(frozen=True)
+class Write:
+    before: str | None
+    """The content's SHA-256; None where there was no file."""
+    after: str | None
+    origin: Origin
+    takes_back: bool
+    """An undo, redo or revert, which brings lines back and writes none of its own."""
+
+
+def writes_to(path: str, sessions: SavedSessions) -> list[Write | None]:
+    """Oldest first, through renames. None is an erased change, which may have been to any file."""
+    every = [change for session in sessions for change in _changes(session)]
+    every.sort(key=lambda change: change[0].time)
+    writes: list[Write | None] = []
+    for entry, origin in reversed(every):
+        if not isinstance(entry.payload, e.Changed):
+            writes.append(None)
+            continue
+        files = entry.payload.changes.files
+        if change := next((change for change in files if change.path == path), None):
+            if source := _renamed_from(change, files):
+                path = source
+                continue
+            takes_back = entry.payload.cause not in ("tool", "command")
+            writes.append(Write(_sha(change.before), _sha(change.after), origin, takes_back))
+    return writes[::-1]
+
+
+def _sha(state: FileState | None) -> str | None:
+    return state.sha256 if state and state.kind == "file" else None
+
+
+def _renamed_from(change: FileChange, files: tuple[FileChange, ...]) -> str | None:
+    if change.before or not (content := _sha(change.after)):
+        return None
+    return next((f.path for f in files if f.after is None and _sha(f.before) == content), None)
+
+
+def _changes(session: Saved) -> Iterator[tuple[e.Entry, Origin]]:
+    payloads = (entry.payload for entry in session.entries)
+    failed = {payload.entry for payload in payloads if isinstance(payload, e.ChangeFailed)}
+    skipped = failed | session.inherited
+    request = model = ""
+    approvals: dict[str | None, str] = {}
+    for entry in session.entries:
+        match entry.payload:
+            case e.UserSaid(text=text, queued=queued):
+                request = one_line(f"{request} / {text}" if queued else text, 200)
+            case e.Replied() as reply:
+                model, approvals = one_line(f"{reply.backend}/{reply.model}"), {}
+            case e.Decided(call_id, _, verdict):
+                approvals[call_id] = one_line(verdict.reason, 200)
+            case None if entry.kind == "user":
+                request = _ERASED
+            case None if entry.kind == "reply":
+                model, approvals = _ERASED, {}
+            case payload if entry.kind == "changes" and entry.seq not in skipped:
+                approval = approvals.get(getattr(payload, "call_id", None), _ERASED)
+                yield entry, Origin(request, model, approval, session.id, entry.seq)

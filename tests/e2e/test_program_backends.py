@@ -55,7 +55,8 @@ def test_a_turn_reads_a_file_through_flywheel(program, project, home):
 @both
 async def test_the_program_sees_images_and_reads_no_mentioned_file(program, project, home):
     (project / "notes.txt").write_text("the launch is on Tuesday\n")
-    conversation = Conversation(Text(f"Describe it. @{project}/notes.txt please"), IMAGE)
+    conversation = Conversation(Text("Describe it."), IMAGE)
+    conversation.say(f"Also @{project}/notes.txt please")
     with ModelServer([reply("A square.", thinking="Black.")]) as server:
         env = program_env(home, program, server)
         async with connected(env, private=[project], provider=program) as model:
@@ -106,11 +107,11 @@ def test_whatever_codex_runs_finds_the_project_empty(project, home, tmp_path):
     (folder := tmp_path / "empty").mkdir()
     env = clean_env(home, ANTHROPIC_API_KEY="another provider's")
     request = Request("", (UserMessage((Text("Hi"),)),))
-    launch = Codex("codex", Settings(), env, [project]).launch(
+    launch = Codex("/codex", Settings(), env, [project]).launch(
         request, Profile("m", Settings()), folder
     )
     script = f"ls -A {project}; echo changed > {project}/notes.txt; echo ran"
-    argv = [*launch.argv[: launch.argv.index("codex")], "sh", "-c", script]
+    argv = [*launch.argv[: launch.argv.index("/codex")], "sh", "-c", script]
     done = subprocess.run(argv, env=launch.env, capture_output=True, text=True)
     assert done.stdout == "ran\n"
     assert (project / "notes.txt").read_text() == "private"

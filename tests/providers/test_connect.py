@@ -16,7 +16,7 @@ from flywheel_core.providers.connect import survey
 from flywheel_core.providers.endpoint import locate
 from tests.support.command import clean_env
 from tests.support.model_client import NO_SERVERS, Conversation, connected, speaking
-from tests.support.model_server import say
+from tests.support.model_server import call, reply, say
 
 
 @pytest.fixture
@@ -331,3 +331,20 @@ print(*sorted({{"rich", "click", "genai_prices", "keyring"}} & set(sys.modules))
 """
     done = subprocess.run([sys.executable, "-c", script], env=clean_env(home), capture_output=True)
     assert (done.stdout, done.stderr) == (b"\n", b"")
+
+
+@pytest.mark.parametrize("name", ["deepseek", "openrouter", "glm", "nim", "github", "lmstudio"])
+async def test_each_compatible_vendor_completes_a_turn_with_reasoning(name, server):
+    server.key = "its-own-key"
+    server.add(reply(calls=[call("run")], thinking="Hm."), say("Done."))
+    env = {row.key_env: "another-key" for row in BACKENDS.values() if row.key_env}
+    own = BACKENDS[name].key_env
+    settings = {"provider": name, "base_url": server.url, "api_key": None if own else server.key}
+    conversation = Conversation()
+    async with connected(
+        env | {own or "": server.key}, **settings, enable_extended_thinking=True
+    ) as model:
+        await conversation.step(model)
+        await conversation.step(model)
+    assert server.requests[-1]["messages"][2]["reasoning_content"] == "Hm."
+    assert {"thinking", "reasoning", "reasoning_effort"} & set(server.requests[-1])

@@ -150,6 +150,25 @@ async def test_what_a_model_lacks_is_left_out_from_then_on(wire, said, gone, tol
     assert (len(conversation.published(Notice)), conversation.published(Retrying)) == (told, [])
 
 
+@pytest.mark.parametrize(
+    ("wire", "said", "option", "value"),
+    [
+        (
+            "chat",
+            "Function tools with reasoning_effort are not supported",
+            "reasoning_effort",
+            "none",
+        ),
+        ("anthropic", "max_tokens: 32000 > 8192, which is the maximum", "max_tokens", 8192),
+    ],
+)
+async def test_an_option_is_changed_to_what_the_model_takes(wire, said, option, value, server):
+    server.add(fail(400, said), say("Done."))
+    async with connected(**speaking(wire, server)) as model:
+        await Conversation().step(model)
+    assert server.requests[-1][option] == value and server.requests[-1]["tools"]
+
+
 async def test_native_calls_are_not_given_up_when_insisted_on(server):
     server.tools = False
     async with connected(**speaking("chat", server), tool_calls="native") as model:

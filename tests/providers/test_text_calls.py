@@ -1,6 +1,7 @@
 import json
 import random
 
+import msgspec
 import pytest
 
 from flywheel_core.model.events import TextDelta
@@ -118,6 +119,15 @@ def test_several_calls_and_values_that_look_like_markup():
 def test_a_broken_call_is_reported_to_the_model(text, stop, why):
     (call,) = calls_of(watch_everywhere(text, stop=stop)[0])
     assert (call.name, call.arguments) == ("read_file", {}) and why in call.malformed
+
+
+def test_hostile_json_never_escapes_as_an_exception():
+    for depth in (100, 940, 980, 100_000):
+        nested = "[" * depth + "]" * depth
+        completion, _ = watch([TAGGED.replace("3", nested)])
+        assert all(call.malformed for call in calls_of(completion))
+    completion, _ = watch(['<tool_call>{"name": "\\ud800", "arguments": {"a": NaN}}'])
+    assert calls_of(completion)[0].malformed and msgspec.json.encode(completion)
 
 
 def test_a_call_that_also_came_natively_runs_once():

@@ -20,6 +20,8 @@ Quirk = Literal[
     "vertex",  # The model is named in Vertex AI's path.
     "thinking_budget",  # An older model: a token budget instead of an effort level.
     "drop_unbound",  # Ask for thinking that no longer fits its prefix to be dropped.
+    "tools_or_reasoning",  # Newer GPT models, on Chat Completions, take only one of the two.
+    "short_replies",  # An older Claude, which refuses the usual max_tokens.
     "no_stream_options",
     "no_thinking",
     "no_effort",

@@ -106,7 +106,7 @@ class GoogleToken:
         try:
             credentials, _ = load(self._file, scopes=scopes)
             credentials.refresh(Request())
-        except GoogleAuthError as error:
+        except (GoogleAuthError, OSError, ValueError, AttributeError) as error:
             cause = one_line(str(error), 300)
             raise Failure("auth", f"GOOGLE_APPLICATION_CREDENTIALS failed ({cause}).") from None
         return str(credentials.token)

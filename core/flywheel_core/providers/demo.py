@@ -7,6 +7,7 @@ import asyncio
 import os
 import re
 from pathlib import Path
+from typing import Literal
 
 from flywheel_core.model.events import Publish, TextDelta
 from flywheel_core.model.messages import (
@@ -122,6 +123,11 @@ def _next_step(request: Request) -> Step:
             return "check", "The edit is in. Now the same tests again.", [_todo(3), _RUN_TESTS]
         case [("check", run)]:
             return _after_second_run(run)
+        case _:
+            return _opening()
+
+
+def _opening() -> Step:
     return (
         "look",
         "This is a **scripted demo**: my words are fixed, but the tools, the sandbox and the "
@@ -151,7 +157,7 @@ def _after_first_run(run: ToolMessage) -> Step:
             return _end("The tests **already pass**, so I changed nothing.")
         case "failed":
             seen = "The tests fail."
-        case _:
+        case None:
             seen = f"The tests did **not run**, so I have only the code to go by.\n\n{_quote(run)}"
     edit = {"path": "laps.py", "old_string": _BUG, "new_string": _FIX}
     return (
@@ -168,9 +174,9 @@ def _after_second_run(run: ToolMessage) -> Step:
             return "finish", "The tests pass.", [_todo(len(_PLAN))]
         case "failed":
             return _end("I edited `laps.py`, but the tests **still fail**. `/undo` takes it back.")
-    return _end(
-        f"I edited `laps.py`, but the tests did **not run**, so the fix is unchecked.\n\n{_quote(run)}"
-    )
+        case None:
+            unchecked = "the tests did **not run**, so the fix is unchecked"
+            return _end(f"I edited `laps.py`, but {unchecked}.\n\n{_quote(run)}")
 
 
 def _summary(first_run: ToolMessage | None) -> str:
@@ -185,7 +191,7 @@ def _summary(first_run: ToolMessage | None) -> str:
     )
 
 
-def _verdict(run: ToolMessage) -> str | None:
+def _verdict(run: ToolMessage) -> Literal["passed", "failed"] | None:
     if re.search(r"^FAILED \(", run.text, re.M):
         return "failed"
     return "passed" if re.search(r"^Ran [1-9]\d* tests?.*\s+^OK\b", run.text, re.M) else None

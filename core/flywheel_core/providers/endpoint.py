@@ -71,7 +71,7 @@ class Endpoint(Struct, frozen=True):
         return f"{step} {row.warning}".strip()
 
 
-def pinned(settings: Settings, env: object = None) -> str | None:
+def pinned(settings: Settings) -> str | None:
     """The backend that the user named, if any. An address alone names a compatible server."""
     return settings.provider or ("openai" if settings.base_url else None)
 
@@ -122,7 +122,8 @@ def locate(row: Backend, settings: Settings, env: Mapping[str, str], keys: Keys)
             return replace(endpoint, listing_url=f"{control}/inference-profiles?maxResults=1000")
         case "vertex":
             return _vertex(endpoint, env)
-    return endpoint
+        case _:
+            return endpoint
 
 
 def not_set_up(row: Backend, lack: str) -> ModelError:

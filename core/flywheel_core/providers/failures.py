@@ -47,6 +47,8 @@ _LESSONS: tuple[tuple[str, Quirk], ...] = (
     (r"bound to a different conversation", "drop_unbound"),
     (r"adaptive.*not supported|not support.*adaptive|input tag 'adaptive'", "thinking_budget"),
     (r"use 'max_completion_tokens'", "completion_tokens"),
+    (r"function tools with reasoning_effort", "tools_or_reasoning"),
+    (r"max_tokens: \d+ > \d+|maximum tokens you requested exceeds", "short_replies"),
     (r"stream_options", "no_stream_options"),
     (
         r"temperature.*(not supported|not support|deprecated)|unsupported.*temperature",
@@ -100,7 +102,7 @@ def refusal(status: int | None, body: Any, headers: Mapping[str, str] | None = N
         "not_found": "The model or address was not found",
         "server": "The server failed",
     }.get(fault, "The server refused the request")
-    quoted = ": ".join(filter(None, [status and f"HTTP {status}", one_line(message, 400)]))
+    quoted = ": ".join(filter(None, [f"HTTP {status}" if status else "", one_line(message, 400)]))
     wait = _wait(headers, said)
     return Failure(fault, f"{cause} ({quoted}).", retry=retry, wait=wait, said=said)
 

@@ -18,39 +18,49 @@ from flywheel_core.model.messages import (
     ToolMessage,
     UserMessage,
 )
+from flywheel_core.providers.catalog import Quirk
 
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _UNSEEN = "[An image was left out: this model cannot see images.]"
 
 
-def repaired(request: Request, reader: ModelInfo, images: bool) -> Request:
-    """Drop what only another model understands, and what servers refuse as empty.
+class Repair:
+    """Drops what only another model understands, and what servers refuse as empty.
 
-    A message is always repaired the same way, so the result grows by appending.
+    A message is always repaired the same way, so the result grows by appending, and only what is
+    new since the last request needs any work.
     """
-    messages: list[Message] = []
-    ids: dict[str, str] = {}
-    for message in request.messages:
+
+    def __init__(self, reader: ModelInfo, quirks: frozenset[Quirk]) -> None:
+        self._reader = reader
+        self._images = "no_images" not in quirks
+        self._given: tuple[Message, ...] = ()
+        self._repaired: list[Message] = []
+        self._ids: dict[str, str] = {}
+
+    def __call__(self, request: Request) -> Request:
+        if request.messages[: len(self._given)] != self._given:
+            self._given, self._repaired, self._ids = (), [], {}
+        self._repaired += filter(None, map(self._message, request.messages[len(self._given) :]))
+        self._given = request.messages
+        return replace(request, messages=tuple(self._repaired))
+
+    def _message(self, message: Message) -> Message | None:
         match message:
             case UserMessage():
                 parts = [part for part in message.parts if not _blank(part)] or [Text("(empty)")]
-                seen = (
-                    part if images or isinstance(part, Text) else Text(_UNSEEN) for part in parts
-                )
-                messages.append(UserMessage(tuple(seen)))
+                seen = (p if self._images or isinstance(p, Text) else Text(_UNSEEN) for p in parts)
+                return UserMessage(tuple(seen))
             case AssistantMessage():
-                if kept := _reply(message, reader, ids):
-                    messages.append(replace(message, parts=kept))
+                kept = _reply(message, self._reader, self._ids)
+                return replace(message, parts=kept) if kept else None
             case ToolMessage():
                 text = message.text if message.text.strip() else "(no output)"
-                if message.images and not images:
+                if message.images and not self._images:
                     message, text = replace(message, images=()), f"{text}\n{_UNSEEN}"
-                call_id = ids.get(message.call_id, message.call_id)
-                messages.append(
-                    replace(message, call_id=call_id, name=_name(message.name), text=text)
-                )
-    return replace(request, messages=tuple(messages))
+                call_id = self._ids.get(message.call_id, message.call_id)
+                return replace(message, call_id=call_id, name=_name(message.name), text=text)
 
 
 def _reply(

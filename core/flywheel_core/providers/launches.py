@@ -43,7 +43,8 @@ class Program(ABC):
     def __init__(
         self, path: str, settings: Settings, env: Mapping[str, str], private: Sequence[Path]
     ) -> None:
-        self.path, self.settings, self.env, self.private = path, settings, env, private
+        self.path = str(Path(path).absolute())
+        self.settings, self.env, self.private = settings, env, private
         self.secrets = (settings.api_key,) if settings.api_key else ()
 
     @abstractmethod
@@ -89,6 +90,8 @@ class _ClaudeDecoder(MessagesDecoder):
                 if not self.blocks:
                     self.write(0, "text", event.get("result"))
                 self.stop = self.stop or "end"
+            case _:
+                pass
 
 
 class Claude(Program):
@@ -143,6 +146,8 @@ class _CodexDecoder(Decoder):
             case {"type": "turn.failed", "error": {"message": message}}:
                 status = re.search(r"status:? (\d{3})", message)
                 raise _final(status and int(status[1]), message)
+            case _:
+                pass
 
 
 class Codex(Program):

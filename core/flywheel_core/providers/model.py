@@ -12,7 +12,7 @@ from flywheel_core.model.events import Notice, Publish
 from flywheel_core.model.messages import Completion, ModelInfo, Request, ToolCall, ToolMessage
 from flywheel_core.providers.catalog import Quirk
 from flywheel_core.providers.failures import Failure, lesson
-from flywheel_core.providers.history import repaired
+from flywheel_core.providers.history import Repair
 from flywheel_core.providers.retry import retrying, unattended
 from flywheel_core.providers.text_calls import CallWatcher, as_text
 from flywheel_core.providers.wires.base import Profile
@@ -24,6 +24,7 @@ _WORTH_SAYING: Mapping[Quirk, str] = {
     "no_images": "This model cannot see images, so they are left out.",
     "no_thinking": "This model does not take a thinking setting, so it is left out.",
     "no_effort": "This model does not take an effort level, so it is left out.",
+    "tools_or_reasoning": "This server takes tools only with reasoning off, so it is off.",
     "no_temperature": "This model does not take a temperature, so it is left out.",
 }
 
@@ -54,6 +55,7 @@ class Model:
         self.info = info
         self._source = source
         self._profile = profile
+        self._repair = Repair(info, profile.quirks)
         self._endless = unattended(env)
         self._advice = advice
         self._call_ids: set[str] = set()
@@ -94,7 +96,7 @@ class Model:
                 publish(Notice(_WORTH_SAYING[self._untold.pop()]))
             profile = self._profile
             calls = profile.settings.tool_calls
-            sent = repaired(request, self.info, images="no_images" not in profile.quirks)
+            sent = self._repair(request)
             if calls == "text" or "no_tools" in profile.quirks:
                 sent = as_text(sent)
             try:
@@ -108,6 +110,7 @@ class Model:
                     raise
                 log.debug("%s has the quirk %s: %s", self.info.label, quirk, failure)
                 self._profile = replace(profile, quirks=profile.quirks | {quirk})
+                self._repair = Repair(self.info, self._profile.quirks)
                 if quirk in _WORTH_SAYING:
                     self._untold.append(quirk)
 

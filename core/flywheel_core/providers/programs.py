@@ -48,7 +48,7 @@ async def connect_program(
         return f"Run `{row.name}` by itself to see that it works and is signed in."
 
     info = ModelInfo(row.name, name, settings.context_window or known_window(name))
-    source = _Runs(PROGRAMS[row.name](os.path.abspath(path), settings, env, private))
+    source = _Runs(PROGRAMS[row.name](path, settings, env, private))
     profile = Profile(name, replace(settings, tool_calls="text"), frozenset({"no_temperature"}))
     return Model(info, source, profile, env, advice)
 

@@ -24,6 +24,7 @@ from flywheel_core.model.messages import (
     ToolSpec,
     UserMessage,
 )
+from flywheel_core.model.text import storable
 from flywheel_core.providers.wires.base import CUT_OFF, to_json, with_arguments
 
 _LESSON = """\
@@ -162,7 +163,10 @@ class CallWatcher:
         held = "".join(self._held)
         parts = list(completion.parts)
         native = [part for part in parts if isinstance(part, ToolCall)]
-        calls = self._parse(held, cut=completion.stop == "length") if held else []
+        try:
+            calls = self._parse(held, cut=completion.stop == "length")
+        except RecursionError:
+            calls = []
         texts = [i for i, part in enumerate(parts) if isinstance(part, Text) and part.text]
         last = parts[texts[-1]] if texts else None
         if (
@@ -213,7 +217,7 @@ class CallWatcher:
         while parameter := _PARAMETER.match(text, at):
             name, value = parameter.groups()
             if schemas.get(name, {}).get("type", "string") != "string":
-                with suppress(ValueError, RecursionError):
+                with suppress(ValueError):
                     value = _json.decode(value)
             arguments[name] = value
             at = parameter.end()
@@ -229,7 +233,7 @@ def _end_of(pattern: re.Pattern[str], text: str, at: int) -> int:
 def _json_calls(text: str, at: int) -> tuple[list[ToolCall], int]:
     try:
         value, end = _json.raw_decode(text, at)
-    except (ValueError, RecursionError):
+    except ValueError:
         return [], at
     calls = []
     for item in value if isinstance(value, list) else [value]:
@@ -249,5 +253,5 @@ def _json_calls(text: str, at: int) -> tuple[list[ToolCall], int]:
 
 
 def _call(name: str, arguments: object) -> ToolCall:
-    text = arguments if isinstance(arguments, str) else json.dumps(arguments)
-    return with_arguments(ToolCall("", name, {}), text, cut=False)
+    text = storable(arguments) if isinstance(arguments, str) else json.dumps(arguments)
+    return with_arguments(ToolCall("", storable(name), {}), text, cut=False)

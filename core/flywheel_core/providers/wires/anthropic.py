@@ -33,7 +33,6 @@ from flywheel_core.providers.wires.framing import ServerSentEvents
 
 VERSION = "2026-10-21"
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
-MAX_TOKENS = 32_000
 _SMALLEST_BUDGET = 1024
 _CACHE = {"type": "ephemeral"}
 _STOPS: dict[str, Stop] = {
@@ -51,7 +50,7 @@ def encode(request: Request, profile: Profile) -> Post:
     ]
     system = given(type="text", text=request.system, cache_control=cache)
     body = given(
-        max_tokens=profile.settings.max_tokens or MAX_TOKENS,
+        max_tokens=max_tokens(profile),
         system=[system] if request.system else None,
         tools=tools or None,
         messages=alternating(map(_turn, request.messages), "content"),
@@ -66,11 +65,16 @@ def encode(request: Request, profile: Profile) -> Post:
     return Post("/v1/messages", {"model": profile.model, **body}, headers)
 
 
+def max_tokens(profile: Profile) -> int:
+    """Claude must be given a limit."""
+    return profile.settings.max_tokens or (8192 if "short_replies" in profile.quirks else 32_000)
+
+
 def thinking_options(messages: Sequence[Message], profile: Profile) -> Json:
     """Claude's `thinking` and `output_config`, wherever it is served."""
     options: Json = {"output_config": {"effort": profile.effort}} if profile.effort else {}
     if "thinking_budget" in profile.quirks:
-        budget = min(profile.thinking_budget, (profile.settings.max_tokens or MAX_TOKENS) - 1)
+        budget = min(profile.thinking_budget, max_tokens(profile) - 1)
         if profile.thinking and budget >= _SMALLEST_BUDGET and _turn_began_thinking(messages):
             options["thinking"] = {"type": "enabled", "budget_tokens": budget}
     elif profile.thinking or "drop_unbound" in profile.quirks:
@@ -150,6 +154,8 @@ class MessagesDecoder(Decoder):
                 self.stop, self.ended = _STOPS.get(self._reason, "end"), True
                 if self._reason == "schema_enforcement_failed":
                     self.void_calls = "The call does not fit the tool's schema. Send it again."
+            case _:
+                pass
 
     def _start(self, index: int, content: Json) -> None:
         match content["type"]:
@@ -162,6 +168,8 @@ class MessagesDecoder(Decoder):
                 block = self.block(index, "call")
                 block.id, block.name = str(content.get("id") or ""), str(content["name"])
                 self.add_arguments(block, content.get("input") or None)
+            case _:
+                pass
 
     def _delta(self, index: int, delta: Json) -> None:
         match delta["type"]:
@@ -173,6 +181,8 @@ class MessagesDecoder(Decoder):
                 self.sign(index, delta["signature"])
             case "input_json_delta" if index in self.blocks:
                 self.add_arguments(self.blocks[index], delta["partial_json"])
+            case _:
+                pass
 
     def _count(self, usage: Json | None) -> None:
         """Later counts are running totals: they replace earlier ones."""

@@ -19,7 +19,7 @@ from flywheel_core.model.messages import (
 )
 from flywheel_core.providers.failures import broken
 from flywheel_core.providers.text_calls import as_text
-from flywheel_core.providers.wires.anthropic import BINDING_BETA, MAX_TOKENS, thinking_options
+from flywheel_core.providers.wires.anthropic import BINDING_BETA, max_tokens, thinking_options
 from flywheel_core.providers.wires.base import (
     Decoder,
     Page,
@@ -55,7 +55,7 @@ def encode(request: Request, profile: Profile) -> Post:
     if "drop_unbound" in profile.quirks:
         extra["anthropic_beta"] = [BINDING_BETA]
     options = given(
-        maxTokens=profile.settings.max_tokens or (MAX_TOKENS if claude else None),
+        maxTokens=max_tokens(profile) if claude else profile.settings.max_tokens,
         temperature=profile.temperature,
     )
     body = given(
@@ -123,6 +123,8 @@ class ConverseDecoder(Decoder):
                     cached=read,
                     cache_written=written,
                 )
+            case _:
+                pass
 
     def _delta(self, index: int, delta: Json) -> None:
         match delta:
@@ -135,6 +137,8 @@ class ConverseDecoder(Decoder):
             case {"reasoningContent": reasoning}:
                 self.write(index, "thinking", reasoning.get("text"))
                 self.sign(index, reasoning.get("signature"))
+            case _:
+                pass
 
 
 def page(listing: Json) -> Page:

@@ -60,6 +60,8 @@ def function_tool(tool: ToolSpec) -> Json:
 
 def _reasoning_options(profile: Profile) -> Json:
     effort = profile.effort
+    if "tools_or_reasoning" in profile.quirks:
+        return {"reasoning_effort": "none"}
     if "reasoning_object" in profile.quirks:
         if effort:
             return {"reasoning": {"effort": effort}}

@@ -104,6 +104,8 @@ class ResponsesDecoder(Decoder):
                 raise refusal(None, event["response"].get("error") or "no reason given")
             case "error":
                 raise refusal(None, event)
+            case _:
+                pass
 
     def _take(self, index: int | None, item: Json) -> None:
         match item["type"]:
@@ -115,6 +117,8 @@ class ResponsesDecoder(Decoder):
                 block = self.block(index, "call")
                 block.id, block.name, block.pieces = str(item["call_id"]), str(item["name"]), []
                 self.add_arguments(block, item["arguments"])
+            case _:
+                pass
 
     def _end(self, response: Json) -> None:
         reason = (response.get("incomplete_details") or {}).get("reason")

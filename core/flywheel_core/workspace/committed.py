@@ -27,9 +27,9 @@ def versions_at(
             wanted.append(file)
     contents = git.contents(wanted)
     return {
-        path: _version(project, git, path, file, contents.get(file.id))
+        path: _version(project, git, path, found, contents.get(found.id))
         for path in paths
-        if (file := files.get(native(path)))
+        if (found := files.get(native(path)))
     }
 
 

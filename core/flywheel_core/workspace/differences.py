@@ -48,7 +48,7 @@ class Differences:
                         drawn[path] = known
                     elif len(drawn) < MOST_FILES:
                         comparison = self._compare(cursor, path, file)
-                        drawn[path] = (key, comparison and comparison.diff())
+                        drawn[path] = (key, comparison.diff() if comparison else None)
                     elif status or file.start:
                         drawn[path] = (None, _unread(path, file, bool(status), "too many files"))
                 except OSError as error:

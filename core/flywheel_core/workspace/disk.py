@@ -7,6 +7,7 @@ import stat
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from io import BufferedReader
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
@@ -54,7 +55,7 @@ class Spot(NamedTuple):
         except (FileNotFoundError, NotADirectoryError):
             return None
 
-    def open(self) -> BinaryIO:
+    def open(self) -> BufferedReader:
         return open(os.open(self.name, _READ, dir_fd=self.folder), "rb")
 
     def create(self) -> BinaryIO:
@@ -74,7 +75,7 @@ class Spot(NamedTuple):
         match found := shape(status):
             case FileState(kind="file"):
                 with self.open() as file:
-                    digest = hashlib.file_digest(file, "sha256")  # type: ignore[arg-type]
+                    digest = hashlib.file_digest(file, "sha256")
                 return FileState("file", digest.hexdigest(), found.size, found.mode)
             case FileState(kind="link"):
                 return link_state(self.link_target())

@@ -6,13 +6,13 @@ Git itself cannot be asked: a command may have rewritten the rules, and there ma
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 from flywheel_core.model.text import storable
 from flywheel_core.workspace.disk import child_of, parent_of
 from flywheel_core.workspace.git import Git, GitError
+from flywheel_core.workspace.gitignore import gitignore_matcher
 from flywheel_core.workspace.project import common_git_folder, git_folder
 from flywheel_core.workspace.site import Site
 
@@ -78,7 +78,7 @@ class Ignores:
         files = [path / ".gitignore"]
         if repository := git_folder(path):
             files += [common_git_folder(repository) / "info" / "exclude", *self._personal(path)]
-        own = tuple((folder, _matcher(text)) for file in files if (text := _read(file)))
+        own = tuple((folder, gitignore_matcher(text)) for file in files if (text := _read(file)))
         if above and not repository:
             return _Rules(above.top, own + above.matchers)
         return _Rules(folder, own)
@@ -119,16 +119,3 @@ def _read(path: Path) -> str:
             with path.open("rb") as file:
                 return storable(file.read(_RULES_LIMIT).decode("utf-8-sig", "surrogateescape"))
     return ""
-
-
-@lru_cache(maxsize=256)
-def _matcher(text: str) -> _Matcher:
-    from pathspec import GitIgnoreSpec
-    from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
-
-    patterns = []
-    for line in text.replace("\r\n", "\n").split("\n"):
-        with suppress(ValueError):  # Git, too, passes over a line that is not a pattern.
-            patterns.append(GitIgnoreSpecPattern(line))
-    spec = GitIgnoreSpec(patterns)
-    return cache(lambda path: spec.check_file(path).include)

@@ -122,7 +122,7 @@ def _belongs_to_git(site: Site, cursor: Cursor, path: str, wanted: FileState | N
 
 def _saved(site: Site, path: str, state: FileState | None) -> Version | None:
     if state is None or state.kind == "folder":
-        return state and Version(state)
+        return Version(state) if state else None
     if (blob := site.blobs.path(state.sha256)) is None:
         raise ToolError(
             f"The saved copy of {one_line(path, 300)} is missing or damaged, "

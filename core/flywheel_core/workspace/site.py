@@ -21,7 +21,8 @@ class Site:
     def __init__(self, project: Project, home: Path, env: Mapping[str, str], keep: bool) -> None:
         self.project, self.env = project, env
         self.home = home.resolve()
-        self._home_name = project.name(self.home)
+        inside = any(folder in self.home.parents for folder in project.folders)
+        self._home_prefix = (f"{project.name(self.home)}/",) if inside else ()
         self.written: dict[str, FileState | None] = {}
         """What Flywheel last put at each path, so that the watcher does not blame an outsider."""
         self.scratch = Scratch(project, self.home, env)
@@ -63,7 +64,7 @@ class Site:
 
     def is_own(self, path: str) -> bool:
         """Flywheel's home, if that is in the project, or a folder of a change in progress."""
-        return path == self._home_name or TEMPORARY in path
+        return TEMPORARY in path or f"{path}/".startswith(self._home_prefix)
 
     def cursor(self) -> Cursor:
         return Cursor(self.project.root, self.folders)

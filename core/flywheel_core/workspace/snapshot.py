@@ -4,7 +4,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -116,7 +116,7 @@ class Snapshot:
 
     def _collect(self) -> Proposal:
         try:
-            now = dict(_walk(self._site))
+            now = dict(_walk(self._site, self._seen))
             paths = self._seen.keys() | now.keys()
             steps = [step for path in paths if (step := self._compare(path, now.get(path)))]
             steps = sort_out(self._site, steps, self._ignores)
@@ -142,8 +142,15 @@ class Snapshot:
         if after and after.state.kind == "file" and not os.access(place, os.R_OK):
             after = replace(after, source=None)
         if seen and status and before and after and before.state == after.state:
-            lost = not is_folder(before) and None in (before.source, after.source)
-            if stamp(seen.status) == stamp(status) if lost else same_content(before, after):
+            untouched = stamp(seen.status) == stamp(status)
+            if is_folder(before):
+                # A step of its own opens a read-only folder for putting back what it holds.
+                same = untouched or bool(before.state.mode & stat.S_IWUSR)
+            elif None in (before.source, after.source):
+                same = untouched
+            else:
+                same = same_content(before, after)
+            if same:
                 return None
         step = Step(path, before, after, stamp(status) if status else None)
         if after and is_index(self._site, path) and (staged := staged_in(self._site, path, place)):
@@ -182,6 +189,11 @@ class _InPlace(Proposal):
         try:
             if not self.applied and self._release:
                 self._put_back()
+        except OSError as error:
+            raise ToolError(
+                f"Could not put back {one_line(str(error.filename), 200)}: {error.strerror}. "
+                "The command's changes are still in place."
+            ) from None
         finally:
             self._let_go()
 
@@ -201,7 +213,9 @@ class _InPlace(Proposal):
         self.stuck = tuple(stuck)
 
 
-def _walk(site: Site) -> Iterator[tuple[str, os.stat_result]]:
+def _walk(
+    site: Site, before: Mapping[str, _Seen] | None = None
+) -> Iterator[tuple[str, os.stat_result]]:
     """Every file, link and folder that a command may write."""
     pending = [(site.prefix(folder), str(folder)) for folder in site.folders]
     total = 0
@@ -211,6 +225,8 @@ def _walk(site: Site) -> Iterator[tuple[str, os.stat_result]]:
             for entry in entries:
                 path = child_of(name, storable(entry.name))
                 status = None if site.is_own(path) else spot(entry.path).status()
+                if status and before is not None:
+                    status = _opened(entry.path, status, before.get(path))
                 if status and stat.S_ISDIR(status.st_mode):
                     pending.append((path, entry.path))
                 elif not (status and (entry.is_symlink() or stat.S_ISREG(status.st_mode))):
@@ -219,6 +235,16 @@ def _walk(site: Site) -> Iterator[tuple[str, os.stat_result]]:
                 yield path, status
         if total > MOST_PATHS:
             raise OSError(0, f"the project holds over {MOST_PATHS:,} paths", str(site.project.root))
+
+
+def _opened(path: str, status: os.stat_result, before: _Seen | None) -> os.stat_result:
+    """Give the owner back the right to read what the command closed, or it could hide a change."""
+    needed = stat.S_IRUSR | (stat.S_IXUSR if stat.S_ISDIR(status.st_mode) else 0)
+    if status.st_mode & needed == needed or stat.S_ISLNK(status.st_mode):
+        return status
+    if before is None or before.status.st_mode != status.st_mode:
+        os.chmod(path, stat.S_IMODE(status.st_mode) | needed)
+    return os.lstat(path)
 
 
 def _worth_copying(site: Site, found: dict[str, os.stat_result], ignores: Ignores) -> set[str]:

@@ -38,6 +38,7 @@ def test_a_deny_rule_finds_its_command_anywhere(load):
         "git status && git clean -fd", "a; git clean", "a | git clean", "a\ngit clean",
         "echo $(git clean)", "X=1 git clean", "/usr/bin/GIT  'clean'", "git -C a clean",
         "gi\\\nt cle''an", "git >/dev/null clean", "uv run git clean", "git clean; if",
+        "a # note \\\ngi\\\nt clean",
     ):  # fmt: skip
         assert rules.denies(run(command)).text == "run:git clean*", command
     assert rules.denies(run("git clean", "run_background"))
@@ -78,6 +79,14 @@ def test_path_rules(load, home):
     for command in ("cat .env", "wc < a/.env", "x --file=.env", "cd src && cat ../secrets/a"):
         assert rules.denies(run(command)), command
     assert not rules.denies(run("echo .env >> .gitignore; git commit -m .env"))
+
+
+def test_a_command_may_name_a_denied_path_in_another_form(load, project):
+    assert load(deny=[f"*:{project}/key"]).denies(run("cat ./key"))
+
+
+def test_a_deny_rule_covers_both_spellings_of_an_accent(load):
+    assert load(deny=["*:caf\u00e9"]).hidden("cafe\u0301/a")
 
 
 def test_allowed_paths_are_where_links_really_lead(load):

@@ -119,8 +119,14 @@ def test_a_long_chain_is_not_deep_nesting():
 
 @pytest.mark.parametrize(
     "command",
-    ["$(" * 40 + "a" + ")" * 40, "env " * 40 + "a", "eval " * 40 + "a", "a" * (MAX_CHARACTERS + 1)],
-    ids=["substitutions", "wrappers", "scripts", "size"],
+    [
+        "a|" * 5000,
+        "$(" * 40 + "a" + ")" * 40,
+        "env " * 40 + "a",
+        "eval " * 40 + "a",
+        "a" * (MAX_CHARACTERS + 1),
+    ],
+    ids=["pipes", "substitutions", "wrappers", "scripts", "size"],
 )
 def test_limits(command):
     with pytest.raises(TooComplex):

@@ -118,7 +118,7 @@ class Masker:
         """Turn the tokens in `text` back into the secrets of `original` that they stand for."""
         if not TOKEN.search(text):
             return text
-        meanings = {token: {token} for token in TOKEN.findall(original)}
+        meanings: dict[str, set[str]] = {token: {token} for token in TOKEN.findall(original)}
         for start, end, _ in self._find(original, 0):
             secret = original[start:end]
             meanings.setdefault(_token(secret), set()).add(secret)

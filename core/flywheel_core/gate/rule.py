@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
+from unicodedata import normalize
 from urllib.parse import unquote
 
 from flywheel_core.model.errors import ConfigError
@@ -60,7 +61,9 @@ class Rule:
     def clue(self) -> str:
         """A regular expression for lower-case text that every match of the wildcard holds."""
         pieces = re.split(r"""\[.*\]|[*?\s'"\\/$~]""", self.pattern.lower())
-        return re.escape(max((piece.strip(".") for piece in pieces), key=len))
+        pieces = [piece for piece in pieces if piece.strip(".")] or [""]
+        # A command may name a path from inside it, and so spell only some of its pieces.
+        return "|".join(map(re.escape, pieces if self.tool == "*" else [max(pieces, key=len)]))
 
     @cached_property
     def _command(self) -> re.Pattern[str]:
@@ -160,9 +163,10 @@ class PathMatcher:
     def match(self, path: str) -> Rule | None:
         if path == ".":
             path = self._root
+        path = normalize("NFC", path)  # macOS takes both spellings of an accent as one name.
         found = self._relative and self._relative.match(f"/{path}/")
         if not found and self._absolute:
-            whole = path if _ABSOLUTE.match(path) else f"{self._root}/{path}"
+            whole = path if _ABSOLUTE.match(path) else normalize("NFC", f"{self._root}/{path}")
             found = self._absolute.match(f"{whole}/")
         return self.rules[int((found.lastgroup or "r0")[1:])] if found else None
 
@@ -170,4 +174,5 @@ class PathMatcher:
 def _group(index: int, globs: list[str], rule: Rule) -> str:
     # A filesystem may ignore case, so a deny rule does.
     flags = "i" if rule.verdict == "deny" else ""
-    return f"(?P<r{index}>(?{flags}:{'|'.join(map(fnmatch.translate, globs))}))"
+    either = "|".join(fnmatch.translate(normalize("NFC", wildcard)) for wildcard in globs)
+    return f"(?P<r{index}>(?{flags}:{either}))"

@@ -13,7 +13,7 @@ from functools import lru_cache
 from itertools import count
 from typing import TYPE_CHECKING
 
-from flywheel_core.gate.syntax import MAX_CHARACTERS, MAX_NESTING, parse, unquote
+from flywheel_core.gate.syntax import MAX_CHARACTERS, MAX_NESTING, MAX_PIPES, parse, unquote
 from flywheel_core.gate.wrappers import SHELLS, Words, program, script_file, wrapped
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _COMMANDS = ("command", "declaration_command", "unset_command")
 _BACKTICKS = re.compile(r"\\.|`((?:[^`\\]|\\.)*+)`", re.DOTALL)
-_CONTINUATION = re.compile(r"(\\\\)|\\\n")
+_CONTINUATIONS = (re.compile(r"(\\\\)|\\\n"), re.compile(r"(\\\\|(?<!\S)#.*)|\\\n"))
 
 
 class TooComplex(Exception):
@@ -74,6 +74,8 @@ def check_size(command: str) -> None:
 def read_script(command: str) -> Script:
     """Raises TooComplex. Several guards ask about the same command in turn."""
     check_size(command)
+    if command.count("|") > MAX_PIPES:
+        raise TooComplex(f"it has more than {MAX_PIPES:,} pipe signs")
     reader = _Reader()
     reader.script(command, _Place())
     return Script(tuple(reader.parts), tuple(reader.redirected))
@@ -90,7 +92,8 @@ class _Reader:
     def script(self, text: str, place: _Place) -> None:
         # The grammar splits a word at a line continuation, which bash joins, except in a comment.
         # It also runs a line that starts with a backslash into the line before.
-        for reading in dict.fromkeys((text, _CONTINUATION.sub(r"\1", text))):
+        joined = (continuation.sub(r"\1", text) for continuation in _CONTINUATIONS)
+        for reading in dict.fromkeys((text, *joined)):
             self._budget -= len(reading)
             if self._budget < 0:
                 raise TooComplex("it holds too many scripts inside scripts")

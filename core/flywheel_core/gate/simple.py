@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from flywheel_core.gate.syntax import MAX_CHARACTERS, MAX_NESTING, parse
+from flywheel_core.gate.syntax import MAX_CHARACTERS, MAX_NESTING, MAX_PIPES, parse
 from flywheel_core.gate.wrappers import Words
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class _NotSimple(Exception):
 
 def simple_commands(command: str) -> tuple[Words, ...] | None:
     """The words, as written, of each command in it; None unless that is all that it does."""
-    if len(command) > MAX_CHARACTERS or _CONTROL.search(command):
+    if len(command) > MAX_CHARACTERS or command.count("|") > MAX_PIPES or _CONTROL.search(command):
         return None
     source = command.encode()
     root = parse(source)

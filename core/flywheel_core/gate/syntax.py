@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 MAX_CHARACTERS = 128 * 1024
 MAX_NESTING = 16
+MAX_PIPES = 4_000
+"""The grammar takes quadratic time over one pipeline."""
 
 _QUOTED = re.compile(
     r"""\\(?P<escaped>.)|'(?P<single>[^']*+)'|\$'(?P<ansi>(?:[^'\\]|\\.)*+)'"""
@@ -61,5 +63,5 @@ def might_say(command: str, words: re.Pattern[str]) -> bool:
 
     It spares most commands the cost of loading the grammar.
     """
-    bare = re.sub(r"""\\+\n|\$(?=\\*")|['"\\]""", "", command).lower()
+    bare = re.sub(r"""\\\n|\$(?=\\*")|['"\\]""", "", command).lower()
     return bool(words.search(bare) or re.search(r"""\$['"\\]*'""", command))

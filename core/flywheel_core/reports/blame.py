@@ -105,7 +105,8 @@ def _read(project: Project, spec: str) -> tuple[str, bytes, int | None]:
         raise ConfigError(f"Could not read {name}: {error.strerror}.") from None
     if len(content) > MAX_BYTES or b"\0" in content:
         raise ConfigError(f"{name} is binary or over {MAX_BYTES >> 20} MB. Give a text file.")
-    if line is not None and not 1 <= line <= (lines := len(split_lines(content))):
+    lines = len(split_lines(content))
+    if line is not None and not 1 <= line <= lines:
         raise ConfigError(f"{name} has {count(lines, 'line')}, so there is no line {line}.")
     return target.path, content, line
 

@@ -1,0 +1,62 @@
+"""Entries as text for a person."""
+
+import re
+from collections.abc import Sequence
+
+import msgspec
+
+from flywheel_core.model import entries as e
+from flywheel_core.model.describe import describe_entry
+from flywheel_core.model.messages import Thinking
+
+
+def entry_text(entry: e.Entry) -> str:
+    """All that an entry says in the conversation; empty if it says nothing there."""
+    match payload := entry.payload:
+        case e.UserSaid() | e.Returned() | e.Told():
+            return payload.text
+        case e.UserRan():
+            return f"!{payload.command}\n{payload.output}"
+        case e.Replied():
+            thinking = "".join(part.text for part in payload.parts if isinstance(part, Thinking))
+            return f"Thinking: {thinking}\n\n{payload.text}".rstrip() if thinking else payload.text
+        case e.Called():
+            return f"{payload.name} {payload.summary}"
+        case e.Compacted():
+            return payload.summary or ""
+        case _:
+            return ""
+
+
+def entry_detail(entry: e.Entry) -> str:
+    payload = msgspec.json.format(msgspec.json.encode(entry.payload)).decode()
+    return (
+        f"Entry {entry.seq}, {entry.kind}, at {entry.time}\n{describe_entry(entry, 400)}\n"
+        f"Hash: {entry.hash}\nPrevious: {entry.prev}\nPayload hash: {entry.payload_sha256}\n"
+        f"Payload: {payload}"
+    )
+
+
+def markdown(entries: Sequence[e.Entry]) -> str:
+    blocks = []
+    for entry in entries:
+        match payload := entry.payload:
+            case e.SessionStarted():
+                blocks.append(f"# Flywheel session {payload.id}\n\n{entry.time}")
+            case e.UserSaid():
+                blocks.append(f"## You\n\n{payload.text}")
+            case e.Replied() if payload.text:
+                speaker = "Scripted demo" if payload.scripted else payload.model
+                blocks.append(f"## {speaker}\n\n{payload.text}")
+            case e.Called() | e.Returned() | e.UserRan():
+                blocks.append(_fenced(entry_text(entry)))
+            case e.Changed() | e.TurnEnded() | e.Compacted() | e.Rewound():
+                blocks.append(f"> {entry.kind.replace('_', ' ')}: {describe_entry(entry, 400)}")
+            case _:
+                pass
+    return "\n\n".join(blocks) + "\n"
+
+
+def _fenced(text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", text))])
+    return f"{fence}\n{text}\n{fence}"

@@ -1,4 +1,5 @@
 import base64
+import dataclasses
 import hashlib
 import os
 import random
@@ -52,6 +53,14 @@ async def test_following_the_pages_gives_every_line_once(bench, project, seed):
         got += (text[: more.start()] if more else text).split("\n")
         offset = more and int(more[1])
     assert got == [f"{number}\t{line}" for number, line in enumerate(lines, 1)]
+
+
+async def test_a_small_window_gets_shorter_pages(bench, project):
+    plant(project, {"f": "x" * 3_000 + "\n" + "line\n" * 900})
+    bench.context = dataclasses.replace(bench.context, room=1_500)
+    page = await bench.text("read_file", path="f")
+    assert len(page) <= 1_500 and page.endswith("for more.]")
+    assert len(await bench.text("grep", pattern="line")) <= 1_500
 
 
 async def test_empty_files_and_bad_offsets(bench, project):

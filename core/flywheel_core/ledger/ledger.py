@@ -99,6 +99,10 @@ class Ledger:
     def saved(self) -> bool:
         return self._file is not None
 
+    @property
+    def unsealed(self) -> int:
+        return len(self.entries) - self._sealed
+
     def append(self, payload: e.Payload) -> e.Entry:
         """Write the entry, then let it be known. One that cannot be written never happened."""
         entry = self._take(*link(self.entries[-1] if self.entries else None, payload))
@@ -142,7 +146,7 @@ class Ledger:
 
     async def seal(self) -> None:
         """Save, and sign the head."""
-        if self._sealed < len(self.entries):
+        if self.unsealed:
             await self._store(seal=True)
 
     async def _store(self, seal: bool) -> None:
@@ -194,7 +198,7 @@ class Ledger:
 
     async def intact(self) -> bool:
         """Whether the file still holds exactly what was written: `verify` without the parsing."""
-        if not self._home:
+        if not self._home or not self.saved:
             return True
         path = store.session_folder(self._home, self.id) / store.LEDGER
         size, expected = self._size, self._digest.digest()

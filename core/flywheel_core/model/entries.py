@@ -9,6 +9,7 @@ from flywheel_core.model.changes import ChangeSet
 from flywheel_core.model.messages import Image, Json, ReplyPart, Stop, Text, ToolCall, Usage
 
 TurnStatus = Literal["done", "checks_failed", "step_limit", "cancelled", "error"]
+Cause = Literal["tool", "command", "user", "revert", "undo", "redo"]
 JobState = Literal["running", "finished", "failed", "stopped", "timed_out"]
 
 
@@ -111,7 +112,7 @@ class Changed(_Payload, frozen=True, tag="changes"):
     """Written before the files are touched. `ChangeFailed` follows if they never were."""
 
     changes: ChangeSet
-    cause: Literal["tool", "command", "revert", "undo", "redo"]
+    cause: Cause
     call_id: str | None = None
     reverses: tuple[int, ...] = ()
     """The entries that an undo or redo takes back."""

@@ -19,6 +19,10 @@ class StorageError(FlywheelError):
     """Flywheel could not write its own records, so work must stop."""
 
 
+class LimitReached(FlywheelError):
+    """A limit on steps, output or cost stopped the work."""
+
+
 class ToolError(FlywheelError):
     """A call cannot succeed as written. The message goes to the model."""
 

@@ -44,3 +44,11 @@ def one_line(text: str, width: int = 100) -> str:
 def count(number: int, noun: str, plural: str = "") -> str:
     """Return "1 file" or "2 files"."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def clip(text: str, limit: int) -> str:
+    """Keep the start and end of `text`, `limit` characters in all, and say what was left out."""
+    if len(text) <= limit:
+        return text
+    head, tail = limit - limit // 3, limit // 3
+    return f"{text[:head]}\n[{len(text) - limit:,} characters left out]\n{text[len(text) - tail :]}"

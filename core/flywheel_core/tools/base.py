@@ -36,6 +36,8 @@ class Context:
     """The SHA-256 of each file, by `Target.path`, as the model last read or wrote it."""
     hidden: Callable[[str], bool] | None = None
     """Whether a rule hides this path from listings and searches; None if no rule hides any."""
+    room: int = OUTPUT_LIMIT
+    """How many characters of the result will reach the model."""
 
 
 @dataclass(frozen=True)

@@ -15,15 +15,15 @@ from flywheel_core.model.actions import Action, Target
 from flywheel_core.model.errors import ToolError
 from flywheel_core.model.text import count, storable
 from flywheel_core.tools import pages
-from flywheel_core.tools.base import OUTPUT_LIMIT, Context, Outcome, Prepared, Tool
+from flywheel_core.tools.base import Context, Outcome, Prepared, Tool
 from flywheel_core.tools.paths import not_found
 from flywheel_core.workspace.listing import prefix
 
 PAGE_LINES = 2_000
 LINE_WIDTH = 2_000
 MOST_ENTRIES = 500
-ROOM = OUTPUT_LIMIT - 500
-"""For a result's body, leaving space for the line that says how to go on."""
+FOOTER = 200
+"""Characters kept back for the line that says how to go on."""
 
 _QUICK = 32 * 1024
 """A file up to this many bytes is read in less time than a thread takes to wake."""
@@ -89,15 +89,16 @@ def _page(
     file: BinaryIO, data: bytes | None, target: Target, arguments: ReadArguments, context: Context
 ) -> Outcome:
     first = max(arguments.offset, 1)
-    pager = pages.Pager(file, context.masker, LINE_WIDTH)
-    page = pager.page(first, min(arguments.limit, PAGE_LINES), ROOM)
+    room = context.room - FOOTER
+    pager = pages.Pager(file, context.masker, min(LINE_WIDTH, room - FOOTER))
+    page = pager.page(first, min(arguments.limit, PAGE_LINES), room)
     total = None if data is None else data.count(b"\n") + (data[-1:] not in (b"", b"\n"))
     if not page.lines and first > 1:
         length = "" if total is None else f", which has {count(total, 'line')}"
         raise ToolError(f"Line {first} is past the end of {arguments.path}{length}.")
     text = "\n".join(f"{number}\t{line}" for number, line in enumerate(page.lines, first))
-    if len(text) > ROOM:
-        text = text[: text.rindex("\n", 0, ROOM)]
+    if len(text) > room:
+        text = text[: text.rindex("\n", 0, room)]
     given = text.count("\n") + bool(text)
     more = page.more or given < len(page.lines)
     if more:
@@ -153,13 +154,13 @@ class ListDir(Tool[ListArguments]):
             storable(entry) + (" (link)" if link else "" if file else "/")
             for file, entry, link in rows[:MOST_ENTRIES]
         ]
-        text = bounded(names, len(rows), "Use glob with a pattern.") or "[The folder is empty.]"
-        return Outcome(text, count(len(rows), "entry", "entries"))
+        text = bounded(names, len(rows), context.room, "Use glob with a pattern.")
+        return Outcome(text or "[The folder is empty.]", count(len(rows), "entry", "entries"))
 
 
-def bounded(names: list[str], total: int, advice: str) -> str:
+def bounded(names: list[str], total: int, room: int, advice: str) -> str:
     """One name a line, as many as fit, and how many of `total` were left out."""
-    room, lines = ROOM, []
+    room, lines = room - FOOTER, []
     for name in names:
         lines.append(name.replace("\n", "\\n"))
         room -= len(lines[-1]) + 1

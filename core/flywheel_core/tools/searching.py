@@ -18,7 +18,7 @@ from flywheel_core.tools.base import Context, Outcome, Prepared, Tool
 from flywheel_core.tools.globs import Glob, split_folder
 from flywheel_core.tools.matching import Matcher, batches
 from flywheel_core.tools.paths import not_found
-from flywheel_core.tools.reading import ROOM, bounded
+from flywheel_core.tools.reading import FOOTER, bounded
 from flywheel_core.workspace.listing import list_files, prefix, shown
 
 MOST_PATHS = 300
@@ -84,7 +84,7 @@ class GlobTool(Tool[GlobArguments]):
             folder, files = _files_under(target, wanted, self._env, context, links=True)
             start = _start_of_names(context, folder)
             names = [start + storable(file) for file in files[:MOST_PATHS]]
-            text = bounded(names, len(files), "Narrow the pattern.")
+            text = bounded(names, len(files), context.room, "Narrow the pattern.")
             return Outcome(text or f"No files match. {_IGNORED}", count(len(files), "file"))
 
         return Prepared(Action(self.name, "read", (target,)), lambda: asyncio.to_thread(find))
@@ -152,7 +152,7 @@ class _Report:
         self._files_only = arguments.files_only
         self._around = max(0, min(arguments.context, MOST_CONTEXT))
         self._lines: list[str] = []
-        self._room = ROOM
+        self._room = context.room - FOOTER
         self._matches = 0
         self.full = False
 
@@ -185,7 +185,10 @@ class _Report:
             lines: list[str] = []
             for number in wanted:
                 if number >= first + len(lines):
-                    first, lines = number, pager.page(number, wanted[-1] - number + 1, ROOM).lines
+                    first, lines = (
+                        number,
+                        pager.page(number, wanted[-1] - number + 1, max(1, self._room)).lines,
+                    )
                     if not lines:
                         return
                 mark = ":" if number in matches else "-"

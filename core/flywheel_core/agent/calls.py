@@ -1,0 +1,124 @@
+"""Running the tool calls of one reply, and leaving each with exactly one result."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from flywheel_core.model.entries import Called, Decided, Returned
+from flywheel_core.model.errors import ConfigError, ToolError
+from flywheel_core.model.messages import ToolCall
+from flywheel_core.model.text import clip, one_line, storable
+from flywheel_core.tools.base import OUTPUT_LIMIT, Outcome
+
+if TYPE_CHECKING:
+    from flywheel_core.agent.runtime import Runtime
+
+_REMARKS = 2000
+"""Room beyond a result's limit, for what the gate adds about its changes."""
+_log = logging.getLogger("flywheel.calls")
+
+
+async def run_calls(runtime: Runtime, calls: Sequence[ToolCall]) -> list[Returned]:
+    """Neighbouring reads run side by side; everything else runs alone, in order."""
+
+    def is_read(call: ToolCall) -> bool:
+        return call.name in runtime.preamble.tools and runtime.preamble.tools[call.name].parallel
+
+    limit = _result_limit(runtime.budget, len(calls))
+    results = []
+    for reads, group in groupby(calls, is_read):
+        batch = list(group)
+        if reads and len(batch) > 1:
+            tasks = [asyncio.ensure_future(_run(runtime, call, limit)) for call in batch]
+            try:
+                for call, task in zip(batch, tasks, strict=True):
+                    results.append(_record(runtime, call, await task, limit))
+            finally:
+                for task in tasks:
+                    task.cancel()
+                await asyncio.gather(*tasks, return_exceptions=True)
+        else:
+            for call in batch:
+                results.append(_record(runtime, call, await _run(runtime, call, limit), limit))
+    return results
+
+
+def close_open_calls(runtime: Runtime, why: str) -> None:
+    """Give a result to each call that an interrupt, an error or a crash left without one."""
+    open_calls = list(runtime.state.context.open_calls.values())
+    if not open_calls:
+        return
+    begun, allowed = set(), set()
+    for entry in reversed(runtime.state.conversation):
+        if entry.kind == "reply":
+            break
+        if isinstance(entry.payload, Called):
+            begun.add(entry.payload.call_id)
+        elif isinstance(entry.payload, Decided) and entry.payload.verdict.allowed:
+            allowed.add(entry.payload.call_id)
+    for call in open_calls:
+        if call.id not in begun:
+            runtime.ledger.append(
+                Called(call.id, call.name, call.arguments, _summary(runtime, call))
+            )
+        ran = call.id in allowed
+        fate = "It had started: check what it did before you repeat it." if ran else "It never ran."
+        brief = "interrupted" if ran else "not run"
+        runtime.ledger.append(Returned(call.id, call.name, f"{why} {fate}", True, brief))
+
+
+def _result_limit(budget: int, calls: int) -> int:
+    """In a small window, the results of one reply must leave room for everything else."""
+    return max(1500, min(OUTPUT_LIMIT, int(budget * 1.2) // calls)) if budget else OUTPUT_LIMIT
+
+
+def _summary(runtime: Runtime, call: ToolCall) -> str:
+    tool = runtime.preamble.tools.get(call.name)
+    try:
+        return one_line(tool.summary(tool.parse(call.arguments)), 200) if tool else ""
+    except ToolError:
+        return ""
+
+
+async def _run(runtime: Runtime, call: ToolCall, limit: int) -> Outcome:
+    runtime.ledger.append(Called(call.id, call.name, call.arguments, _summary(runtime, call)))
+    try:
+        tool = runtime.preamble.tools.get(call.name)
+        if tool is None:
+            raise ToolError(
+                f"There is no tool {call.name}. Use: {', '.join(runtime.preamble.tools)}."
+            )
+        if call.malformed:
+            raise ToolError(f"Nothing ran: {call.malformed} Send the call again, as valid JSON.")
+        prepared = await tool.prepare(
+            tool.parse(call.arguments), runtime.tool_context(call.id, limit)
+        )
+        return await runtime.gate.run(call, prepared)
+    except (ToolError, ConfigError, OSError) as error:
+        _log.debug("%s failed", call.name, exc_info=True)
+        return Outcome(str(error), is_error=True)
+
+
+def _record(runtime: Runtime, call: ToolCall, outcome: Outcome, limit: int) -> Returned:
+    def safe(text: str) -> str:
+        return runtime.masker.mask(storable(text))
+
+    if outcome.record:
+        runtime.ledger.append(outcome.record)
+    result = Returned(
+        call.id,
+        call.name,
+        clip(safe(outcome.text), limit + _REMARKS) or "(no output)",
+        outcome.is_error,
+        safe(outcome.brief),
+        outcome.images,
+        outcome.seen,
+        outcome.exit_code,
+        outcome.sandbox,
+    )
+    runtime.ledger.append(result)
+    return result

@@ -1,0 +1,131 @@
+"""Making room in the model's window. The ledger keeps everything."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from flywheel_core.agent import prompt
+from flywheel_core.agent.context import Item
+from flywheel_core.model.entries import Compacted
+from flywheel_core.model.errors import ModelError
+from flywheel_core.model.events import Event, Retrying
+from flywheel_core.model.messages import (
+    Completion,
+    Message,
+    Request,
+    Text,
+    ToolCall,
+    ToolMessage,
+    UserMessage,
+)
+from flywheel_core.model.text import clip
+
+if TYPE_CHECKING:
+    from flywheel_core.agent.runtime import Runtime
+
+# Shares of the budget.
+_KEPT = 0.3
+"""The latest steps stay word for word up to this."""
+_ENOUGH = 0.6
+"""Dropping old tool output will do if it gets below this."""
+_SUMMARY = 0.12
+_WORTHWHILE = 0.1
+"""Folding less than this is not worth a reset of the prompt cache."""
+
+
+async def compact_if_full(runtime: Runtime) -> None:
+    budget = runtime.budget
+    if budget and runtime.context_tokens > budget:
+        await compact(runtime, budget)
+
+
+async def compact(
+    runtime: Runtime, budget: int, focus: str | None = None, forced: bool = False
+) -> Compacted | None:
+    """Fold the older messages, if there are any worth it. With a `focus`, always summarise."""
+    context = runtime.state.context
+    before = runtime.context_tokens
+    # Where the provider counts more tokens than the estimate does, the budget shrinks to match.
+    room = int(budget * (context.tokens + runtime.preamble.tokens) / max(before, 1))
+    keep_from = _boundary(context.items, int(room * _KEPT))
+    old = [entry for entry in context.items if entry.seq < keep_from]
+    foldable = sum(entry.tokens for entry in old if entry.seq)
+    if not foldable or (not forced and foldable < room * _WORTHWHILE):
+        return None
+
+    def size(summary: str | None) -> int:
+        return runtime.preamble.tokens + sum(i.tokens for i in context.folded(keep_from, summary))
+
+    receipt = runtime.ledger.entries[keep_from - 2].hash
+    entry = Compacted(keep_from, None, before, size(None), receipt)
+    if focus is not None or entry.tokens_after > room * _ENOUGH:
+        with runtime.doing("Compacting"):
+            reply = await _summarise(runtime, old, room, focus)
+        written = "".join(part.text for part in reply.parts if isinstance(part, Text)).strip()
+        summary = clip(
+            written or "(The model wrote no summary.)", max(400, int(room * _SUMMARY * 4))
+        )
+        info = runtime.model
+        entry = Compacted(
+            keep_from, summary, before, size(summary), receipt,
+            info.backend, info.model, reply.usage, info.local,
+        )  # fmt: skip
+    runtime.ledger.append(entry)
+    return entry
+
+
+def _boundary(items: list[Item], room: int) -> int:
+    """The first entry to keep: never a result without its call, and at least the latest step."""
+    boundary, size = 0, 0
+    for entry in reversed(items):
+        size += entry.tokens
+        if boundary and size > room:
+            break
+        if entry.seq and not isinstance(entry.message, ToolMessage):
+            boundary = entry.seq
+    return boundary
+
+
+async def _summarise(runtime: Runtime, old: list[Item], room: int, focus: str | None) -> Completion:
+    def retries_only(event: Event) -> None:
+        if isinstance(event, Retrying):
+            runtime.publish(event)
+
+    system = prompt.SUMMARISE.format(words=min(1500, max(60, int(room * _SUMMARY * 0.6))))
+    transcript = await asyncio.to_thread(lambda: "\n\n".join(_told(i.message) for i in old))
+    ending = f"Write the notes now.{f' The user asks you to focus on: {focus}' if focus else ''}"
+    limit = max(2000, int(room * 0.7 * 4))
+    while True:
+        text = f"<transcript>\n{_fit(transcript, limit)}\n</transcript>\n{ending}"
+        try:
+            return await runtime.link.reply(
+                Request(system, (UserMessage((Text(text),)),)), retries_only
+            )
+        except ModelError as error:
+            if error.fault != "overflow" or limit <= 2000:
+                raise
+            limit //= 2
+
+
+def _fit(transcript: str, limit: int) -> str:
+    """The start holds the previous summary and the end the freshest work, so the middle goes."""
+    if len(transcript) <= limit:
+        return transcript
+    return f"{transcript[: limit // 3]}\n[...]\n{transcript[-(limit * 2 // 3) :]}"
+
+
+def _told(message: Message) -> str:
+    if isinstance(message, ToolMessage):
+        return f"{'Error' if message.is_error else 'Result'}: {clip(message.text, 600)}"
+    speaker = "User" if isinstance(message, UserMessage) else "Agent"
+    lines = []
+    for part in message.parts:
+        if isinstance(part, Text):
+            lines.append(f"{speaker}: {clip(part.text, 20_000)}")
+        elif isinstance(part, ToolCall):
+            arguments = msgspec.json.encode(part.arguments).decode()
+            lines.append(f"Call: {part.name} {clip(arguments, 400)}")
+    return "\n".join(lines)

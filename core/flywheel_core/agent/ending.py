@@ -1,0 +1,60 @@
+"""Closing a turn on the record, and reading its result back from there."""
+
+import asyncio
+
+from flywheel_core.agent import prompt
+from flywheel_core.agent.calls import close_open_calls
+from flywheel_core.agent.runtime import Runtime
+from flywheel_core.agent.spend import total, usage_of
+from flywheel_core.model.entries import Replied, Told, TurnEnded, TurnStatus
+from flywheel_core.model.errors import StorageError
+from flywheel_core.model.result import Result
+
+
+async def end_turn(
+    runtime: Runtime, first: int, status: TurnStatus, error: str | None, steps: int, seconds: float
+) -> Result:
+    """`first` is how many entries there were before the turn. A late interrupt changes nothing."""
+    ending = asyncio.ensure_future(_end(runtime, first, status, error, steps, round(seconds, 3)))
+    while not ending.done():
+        try:
+            await asyncio.shield(ending)
+        except asyncio.CancelledError:
+            continue
+    return ending.result()
+
+
+async def _end(
+    runtime: Runtime, first: int, status: TurnStatus, error: str | None, steps: int, seconds: float
+) -> Result:
+    ledger = runtime.ledger
+    error = runtime.masker.mask(error) if error else None
+    harness = runtime.harness_sha256
+    try:
+        why = "The user interrupted." if status == "cancelled" else "The turn stopped."
+        close_open_calls(runtime, why)
+        if status == "cancelled":
+            ledger.append(Told(prompt.INTERRUPTED))
+        ledger.append(TurnEnded(status, steps, seconds, error, harness))
+        if ledger.saved:
+            await ledger.seal()
+    except StorageError as failure:
+        status, error = "error", str(failure)
+    entries = ledger.entries[first:]
+    replies = [entry.payload for entry in entries if isinstance(entry.payload, Replied)]
+    changed = {path for changes in runtime.state.history.since(first) for path in changes.paths}
+    return Result(
+        status=status,
+        final=replies[-1].text if replies else "",
+        error=error,
+        steps=steps,
+        seconds=seconds,
+        files_changed=tuple(sorted(changed)),
+        tokens=total(filter(None, map(usage_of, entries))),
+        ledger_head=ledger.entries[-1].hash,
+        chain_ok=await ledger.intact(),
+        session_id=ledger.id,
+        harness_config_sha256=harness,
+        refused=tuple(dict.fromkeys(runtime.gate.refused)),
+        scripted=any(reply.scripted for reply in replies),
+    )

@@ -1,0 +1,52 @@
+"""The settings that shape requests and permissions, and the one hash over them."""
+
+from __future__ import annotations
+
+from hashlib import sha256
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from flywheel_core.model.entries import Configured
+from flywheel_core.model.messages import Json
+from flywheel_core.version import VERSION
+
+if TYPE_CHECKING:
+    from flywheel_core.agent.runtime import Runtime
+
+
+def harness_settings(runtime: Runtime) -> Json:
+    """The user's words, "always" answers, the date and the folder's location are left out."""
+    settings, info = runtime.settings, runtime.model
+    return {
+        "version": VERSION,
+        "system_prompt": runtime.preamble.system,
+        "tools": {s.name: [s.description, s.parameters] for s in runtime.preamble.specs},
+        "instruction_files": {source.path: source.sha256 for source in runtime.preamble.sources},
+        "memory_notes": runtime.preamble.memory,
+        "mode": runtime.policy.mode,
+        "rules": [
+            [rule.verdict, rule.text, "home" if rule.from_home else "project"]
+            for rule in runtime.policy.rules.all
+        ],
+        "sandbox": settings.sandbox,
+        "network": settings.network,
+        "max_steps": settings.max_turns,
+        "max_cost": settings.max_cost,
+        "compaction_budget": runtime.configured_budget,
+        "max_tokens": settings.max_tokens,
+        "temperature": settings.temperature,
+        "seed": settings.seed,
+        "thinking": settings.enable_extended_thinking,
+        "effort": settings.effort,
+        "prompt_cache": settings.enable_prompt_cache,
+        "tool_calls": settings.tool_calls,
+        "local_only": settings.local_only,
+        "backend_preference": settings.provider,
+        "backend": info.backend,
+        "model": info.model,
+    }
+
+
+def configured(settings: Json) -> Configured:
+    return Configured(sha256(msgspec.json.encode(settings, order="sorted")).hexdigest(), settings)

@@ -1,0 +1,70 @@
+"""What can be undone and redone: a fold over the ledger's `changes` entries."""
+
+from dataclasses import dataclass, field
+
+from flywheel_core.model import entries as e
+from flywheel_core.model.changes import ChangeSet, DiffScope
+
+
+@dataclass
+class Step:
+    """What one undo takes back: a turn's changes, a revert or a redo."""
+
+    key: int
+    sets: dict[int, ChangeSet] = field(default_factory=dict)
+    """By entry number."""
+
+    @property
+    def has_files(self) -> bool:
+        return any(changes.files for changes in self.sets.values())
+
+
+class History:
+    def __init__(self) -> None:
+        self.turn = 0
+        """The entry that opened the latest turn."""
+        self._changes: dict[int, tuple[int, e.Changed]] = {}
+
+    def apply(self, entry: e.Entry) -> None:
+        match entry.payload:
+            case e.UserSaid(queued=False):
+                self.turn = entry.seq
+            case None if entry.kind == "user":
+                self.turn = entry.seq
+            case e.Changed() as changed:
+                self._changes[entry.seq] = self.turn, changed
+            case e.ChangeFailed(entry=seq):
+                self._changes.pop(seq, None)
+            case _:
+                pass
+
+    def since(self, seq: int) -> list[ChangeSet]:
+        """Everything applied after an entry, undos included, oldest first."""
+        return [changed.changes for n, (_, changed) in self._changes.items() if n > seq]
+
+    def within(self, scope: DiffScope) -> list[ChangeSet]:
+        return self.since(self.turn if scope == "turn" else 0)
+
+    def stacks(self) -> tuple[list[Step], list[Step]]:
+        """The steps that undo and redo would take back, each with the next one last."""
+        undo: list[Step] = []
+        redo: list[Step] = []
+        for seq, (turn, changed) in self._changes.items():
+            alone = Step(seq, {seq: changed.changes})
+            match changed.cause:
+                case "undo":
+                    undo = [step for step in undo if step.sets.keys().isdisjoint(changed.reverses)]
+                    redo.append(alone)
+                case "redo":
+                    redo = [step for step in redo if step.sets.keys().isdisjoint(changed.reverses)]
+                    undo.append(alone)
+                case "revert" | "user":
+                    undo.append(alone)
+                    redo.clear()
+                case "tool" | "command":
+                    if not undo or undo[-1].key != turn:
+                        undo.append(Step(turn))
+                    undo[-1].sets[seq] = changed.changes
+                    if changed.changes.paths:
+                        redo.clear()
+        return undo, redo

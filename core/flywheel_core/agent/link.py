@@ -1,0 +1,107 @@
+"""The session's connection to a model, and the limit on what it may cost."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from flywheel_core.config.keys import Keys
+from flywheel_core.config.masking import Masker
+from flywheel_core.config.settings import Settings
+from flywheel_core.model.errors import ConfigError, LimitReached
+from flywheel_core.model.events import Publish
+from flywheel_core.model.messages import Completion, ModelInfo, Request, Usage
+from flywheel_core.workspace.project import Project
+
+if TYPE_CHECKING:
+    from flywheel_core.providers.model import Model
+
+_CONNECTION_SETTINGS = [
+    "provider",
+    "model",
+    "base_url",
+    "api_key",
+    "providers",
+    "local_only",
+    "max_tokens",
+    "temperature",
+    "seed",
+    "effort",
+    "enable_extended_thinking",
+    "enable_prompt_cache",
+    "tool_calls",
+    "context_window",
+    "stall_seconds",
+]
+
+
+class Link:
+    def __init__(
+        self,
+        home: Path,
+        env: Mapping[str, str],
+        masker: Masker,
+        settings: Callable[[], Settings],
+        project: Project,
+    ) -> None:
+        self.info: ModelInfo | None = None
+        self._home, self._env, self._masker, self._settings = home, env, masker, settings
+        self._private = (project.root, *project.extra, home)
+        self._model: Model | None = None
+        self._connected_with: list[object] = []
+        self._spent: float | None = 0.0
+        """Estimated dollars in this run; None once a call could not be priced."""
+
+    async def connect(self, settings: Settings | None = None) -> "Model":
+        """Connect, unless these settings already are. On failure the old model stays."""
+        settings = settings or self._settings()
+        wanted = [getattr(settings, name) for name in _CONNECTION_SETTINGS]
+        if self._model is None or wanted != self._connected_with:
+            from flywheel_core.providers.connect import connect
+
+            model = await connect(settings, self._env, Keys(self._home, self._env), self._private)
+            for secret in model.secrets:
+                self._masker.learn(secret)
+            old, self._model, self._connected_with = self._model, model, wanted
+            self.info = model.info
+            if old:
+                await old.close()
+        return self._model
+
+    async def check_price(self) -> None:
+        if self._settings().max_cost and await self._price(Usage(1, 1)) is None:
+            assert self.info
+            raise ConfigError(
+                f"--max-cost cannot be kept: the price of {self.info.label} is unknown. "
+                'Give it under "prices" in settings.json, or drop the limit.'
+            )
+
+    async def reply(self, request: Request, publish: Publish) -> Completion:
+        assert self._model, "a turn connects first"
+        limit = self._settings().max_cost
+        if limit and self._spent is None:
+            raise LimitReached("Stopped: a call reported no usage, so --max-cost cannot be kept.")
+        if limit and self._spent and self._spent >= limit:
+            raise LimitReached(
+                f"Stopped at an estimated ${self._spent:.2f}; --max-cost is ${limit:.2f}."
+            )
+        completion = await self._model.reply(request, publish)
+        self.info = self._model.info
+        if limit and self._spent is not None and not self.info.local:
+            price = await self._price(completion.usage) if completion.usage else None
+            self._spent = None if price is None else self._spent + price
+        return completion
+
+    async def _price(self, usage: Usage) -> float | None:
+        from flywheel_core.providers.prices import estimate
+
+        assert self.info
+        if self.info.local or self.info.scripted:
+            return 0.0
+        return await asyncio.to_thread(
+            estimate, self.info.backend, self.info.model, usage, self._settings()
+        )
+
+    async def close(self) -> None:
+        if self._model:
+            await self._model.close()

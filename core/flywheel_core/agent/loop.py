@@ -1,0 +1,167 @@
+"""One turn: ask the model, run its calls, and repeat until it is done or must stop."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Sequence
+from typing import Literal
+
+import msgspec
+
+from flywheel_core.agent import prompt
+from flywheel_core.agent.calls import close_open_calls, run_calls
+from flywheel_core.agent.compaction import compact, compact_if_full
+from flywheel_core.agent.ending import end_turn
+from flywheel_core.agent.requests import record_request
+from flywheel_core.agent.runtime import Runtime
+from flywheel_core.model.entries import Attachment, Replied, Returned, Told, TurnStatus
+from flywheel_core.model.errors import ConfigError, FlywheelError, LimitReached, ModelError
+from flywheel_core.model.events import Event, Notice, Retrying, TextDelta
+from flywheel_core.model.messages import Completion, ReplyPart, Request, Stop, Text, ToolCall, Usage
+from flywheel_core.model.questions import Choice, Question
+from flywheel_core.model.result import Result
+
+_NUDGE_AT = 3
+_OVERFLOW_TRIES = 3
+
+
+class Turn:
+    def __init__(self, runtime: Runtime, queue: list[str]) -> None:
+        self._runtime = runtime
+        self._queue = queue
+        """Messages typed meanwhile. The model gets them at its next step."""
+        self._steps = 0
+        self._step_limit = runtime.settings.max_turns
+        self._failing: tuple[bytes, int] = (b"", 0)
+        self._streamed: list[str] = []
+
+    async def run(self, text: str, attachments: Sequence[Attachment] = ()) -> Result:
+        """The result says how the turn ended. Only settings that keep it from starting raise."""
+        runtime, started = self._runtime, time.monotonic()
+        first = len(runtime.ledger.entries)
+        status: TurnStatus = "done"
+        error = None
+        try:
+            close_open_calls(runtime, "Flywheel stopped before this call finished.")
+            await runtime.begin_turn()
+            await record_request(runtime, text, attachments)
+            await self._work()
+        except asyncio.CancelledError:
+            status = "cancelled"
+        except LimitReached as limit:
+            status, error = "step_limit", str(limit)
+        except ConfigError:
+            raise
+        except FlywheelError as failure:
+            status, error = "error", str(failure)
+        seconds = time.monotonic() - started
+        return await end_turn(runtime, first, status, error, self._steps, seconds)
+
+    async def _work(self) -> None:
+        runtime = self._runtime
+        while True:
+            await self._check_step_limit()
+            while self._queue:
+                await record_request(runtime, self._queue.pop(0), queued=True)
+            runtime.begin_step()
+            await compact_if_full(runtime)
+            reply = await self._ask_model()
+            if reply.calls:
+                with runtime.doing("Working"):
+                    results = await run_calls(runtime, reply.calls)
+                self._watch_for_repeats(reply.calls, results)
+            elif self._is_answer(reply) and not self._queue:
+                return
+
+    async def _check_step_limit(self) -> None:
+        if self._steps < self._step_limit:
+            return
+        more, asker = self._runtime.settings.max_turns, self._runtime.asker
+        choices = (Choice("yes", f"Go on, for up to {more} more", "y"), Choice("no", "Stop", "n"))
+        question = Question("confirm", f"The model has taken {self._steps} steps. Go on?", choices)
+        if asker is None or (await asker(question)).choice != "yes":
+            raise LimitReached(
+                f"Stopped at the limit of {self._steps} steps. --max-steps raises it."
+            )
+        self._step_limit += more
+
+    async def _ask_model(self) -> Replied:
+        runtime, info = self._runtime, self._runtime.model
+
+        def replied(
+            parts: tuple[ReplyPart, ...], stop: Stop | Literal["interrupted"], usage: Usage | None
+        ) -> Replied:
+            reply = Replied(parts, info.backend, info.model, stop, usage, info.local, info.scripted)
+            runtime.ledger.append(reply)
+            return reply
+
+        try:
+            done = await self._complete()
+        except asyncio.CancelledError:
+            if self._streamed:
+                replied((Text("".join(self._streamed)),), "interrupted", None)
+            raise
+        self._steps += 1
+        return replied(done.parts, done.stop, done.usage)
+
+    async def _complete(self) -> Completion:
+        runtime, preamble, overflows = self._runtime, self._runtime.preamble, 0
+        while True:
+            self._streamed.clear()
+            request = Request(preamble.system, runtime.state.context.messages, preamble.specs)
+            try:
+                with runtime.doing("Thinking"):
+                    return await runtime.link.reply(request, self._stream)
+            except ModelError as error:
+                overflows += 1
+                if error.fault != "overflow" or overflows > _OVERFLOW_TRIES or not runtime.budget:
+                    raise
+                budget = runtime.overflowed()
+                if not await compact(runtime, budget, forced=True):
+                    raise
+
+    def _stream(self, event: Event) -> None:
+        if isinstance(event, TextDelta):
+            self._streamed.append(event.text)
+        elif isinstance(event, Retrying):
+            self._streamed.clear()
+        self._runtime.publish(event)
+
+    def _is_answer(self, reply: Replied) -> bool:
+        """Whether a reply without calls ends the turn."""
+        if reply.stop == "refusal":
+            raise ModelError("rejected", "The model refused this request. Try rewording it.")
+        if reply.stop != "length":
+            return True
+        if reply.text.strip():
+            cut = "The reply was cut off at the output limit. --max-tokens raises it."
+            self._runtime.publish(Notice(cut, "warning"))
+            return True
+        if self._failed_again(b"length") >= _NUDGE_AT:
+            raise LimitReached("Each reply hits the output limit. --max-tokens raises it.")
+        self._runtime.ledger.append(Told(prompt.CUT_OFF))
+        return False
+
+    def _watch_for_repeats(self, calls: Sequence[ToolCall], results: Sequence[Returned]) -> None:
+        nudge = False
+        for call, result in zip(calls, results, strict=True):
+            if not result.is_error:
+                self._failing = (b"", 0)
+                continue
+            nudged = self._failing[1] >= _NUDGE_AT and not nudge
+            times = self._failed_again(
+                msgspec.json.encode((call.name, call.arguments), order="sorted")
+            )
+            if times > _NUDGE_AT and nudged:
+                raise FlywheelError(
+                    f"Stopped: the model kept repeating a failing {call.name} call."
+                )
+            nudge = times >= _NUDGE_AT
+        if nudge:
+            self._runtime.ledger.append(Told(prompt.STUCK))
+
+    def _failed_again(self, key: bytes) -> int:
+        times = self._failing[1] + 1 if self._failing[0] == key else 1
+        self._failing = key, times
+        return times

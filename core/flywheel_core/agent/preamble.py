@@ -1,0 +1,87 @@
+"""What opens every request: the system prompt and the tools. Fixed for a conversation."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from flywheel_core.agent.context import estimate_tokens
+from flywheel_core.agent.instructions import load_instructions
+from flywheel_core.agent.prompt import system_prompt
+from flywheel_core.model.entries import Source
+from flywheel_core.model.events import Notice
+from flywheel_core.model.messages import ToolSpec
+from flywheel_core.tools.ask_user import AskUser
+from flywheel_core.tools.base import AnyTool
+from flywheel_core.tools.commands import command_tools
+from flywheel_core.tools.files import file_tools
+from flywheel_core.tools.remember import Remember
+from flywheel_core.tools.todo import SetTodos
+
+if TYPE_CHECKING:
+    from flywheel_core.agent.runtime import Runtime
+
+
+@dataclass(frozen=True)
+class Preamble:
+    system: str = ""
+    tools: dict[str, AnyTool] = field(default_factory=dict)
+    specs: tuple[ToolSpec, ...] = ()
+    sources: tuple[Source, ...] = ()
+    instructions: str = ""
+    memory: str = ""
+    tokens: int = 0
+
+
+async def build_preamble(runtime: Runtime) -> Preamble:
+    tools, (instructions, sources), memory = await asyncio.gather(
+        _tools(runtime), _instructions(runtime), _memory(runtime)
+    )
+    instructions, memory = runtime.masker.mask(instructions), runtime.masker.mask(memory)
+    system, specs = system_prompt(instructions, memory), tuple(tool.spec() for tool in tools)
+    tokens = estimate_tokens(system) + len(msgspec.json.encode(specs)) // 4
+    named = {tool.name: tool for tool in tools}
+    return Preamble(system, named, specs, sources, instructions, memory, tokens)
+
+
+async def _tools(runtime: Runtime) -> list[AnyTool]:
+    """A tool that could not be used in this run is not offered."""
+    tools = [
+        *file_tools(runtime.env),
+        *await command_tools(runtime.shell, runtime.jobs),
+        SetTodos(),
+    ]
+    if runtime.settings.memory.enabled and runtime.options.save:
+        tools.append(Remember(runtime.notes, runtime.shared_memory))
+    if runtime.asker:
+        tools.append(AskUser(runtime.asker))
+    return tools
+
+
+async def _instructions(runtime: Runtime) -> tuple[str, tuple[Source, ...]]:
+    if not runtime.settings.instructions:
+        return "", ()
+    found = await asyncio.to_thread(
+        load_instructions,
+        runtime.project,
+        runtime.home,
+        runtime.env,
+        runtime.hidden,
+        runtime.masker,
+    )
+    for notice in found.notices:
+        runtime.publish(Notice(notice, "warning"))
+    return found.text, found.files
+
+
+async def _memory(runtime: Runtime) -> str:
+    if not runtime.settings.memory.enabled:
+        return ""
+    local = await asyncio.to_thread(runtime.notes.prompt_text)
+    shared = ""
+    if runtime.shared_memory:
+        shared = await runtime.shared_memory.recall(await asyncio.to_thread(runtime.notes.list))
+    return "\n".join(filter(None, (local, shared)))

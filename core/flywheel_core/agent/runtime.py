@@ -1,0 +1,241 @@
+"""The parts that work on one project, put together."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from flywheel_core.agent import prompt
+from flywheel_core.agent.harness import configured, harness_settings
+from flywheel_core.agent.link import Link
+from flywheel_core.agent.options import Options
+from flywheel_core.agent.preamble import Preamble, build_preamble
+from flywheel_core.agent.state import State
+from flywheel_core.config.home import find_home
+from flywheel_core.config.loader import Loaded, load_settings
+from flywheel_core.config.masking import Masker
+from flywheel_core.config.memory import Notes
+from flywheel_core.config.settings import Settings
+from flywheel_core.gate.pipeline import Gate
+from flywheel_core.gate.policy import Policy
+from flywheel_core.gate.rules import Rules, load_rules
+from flywheel_core.ledger.ledger import Ledger
+from flywheel_core.model import entries as e
+from flywheel_core.model.actions import Mode
+from flywheel_core.model.errors import StorageError
+from flywheel_core.model.events import JobsChanged, Publish, Recorded
+from flywheel_core.model.messages import Json, ModelInfo
+from flywheel_core.model.questions import Asker
+from flywheel_core.model.text import storable
+from flywheel_core.model.views import Job
+from flywheel_core.process.jobs import Jobs
+from flywheel_core.process.shell import Shell
+from flywheel_core.tools.base import Context
+from flywheel_core.workspace.project import Project
+from flywheel_core.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    from flywheel_core.config.honcho import SharedMemory
+
+UNKNOWN_WINDOW_BUDGET = 60_000
+
+
+class Runtime:
+    def __init__(
+        self, options: Options, publish: Publish, asker: Asker | None, on_change: Callable[[], None]
+    ) -> None:
+        """`on_change` is called when something that a status line shows may have changed."""
+        self.options, self.env, self.publish, self.asker = options, options.env, publish, asker
+        self.flags = dict(options.flags)
+        self.home = find_home(self.env)
+        self.project = Project.find(options.cwd, self.env)
+        self.loaded = self.read_settings()
+        if self.settings.add_dirs:
+            self.project = Project.find(options.cwd, self.env, self.settings.add_dirs)
+        self.masker = Masker(self.env, filter(None, [self.settings.api_key]))
+        home = self.project.name(self.home.resolve())
+        self._home_in_project = self.project.resolve(str(self.home)).inside
+        mode = self.settings.permission_mode
+        self.policy = Policy(mode, self.read_rules(), self.masker, self.env, home)
+        self.workspace = Workspace(self.project, self.home, self.env, keep=options.save)
+        self.shell = Shell(self.workspace, self.home, self.env, self.settings, self._hidden_paths)
+        self.jobs = Jobs(self.shell, self.masker, self._job_changed, publish)
+        self.notes = Notes(self.home, self.project.root)
+        self.link = Link(self.home, self.env, self.masker, lambda: self.settings, self.project)
+        self.activity: str | None = None
+        self.scratch: Path | None = None
+        """The demo's sample folder, to be removed at the end."""
+        self._on_change = on_change
+        self.adopt(self.new_ledger())
+
+    @property
+    def settings(self) -> Settings:
+        return self.loaded.settings
+
+    @property
+    def model(self) -> ModelInfo:
+        assert self.link.info, "a turn connects first"
+        return self.link.info
+
+    def read_settings(self, **flags: object) -> Loaded:
+        given = {name: value for name, value in (self.flags | flags).items() if value is not None}
+        return load_settings(
+            given, self.project.root, self.home, self.env, self.options.trust_project
+        )
+
+    def read_rules(self) -> Rules:
+        return load_rules(self.project, self.home, self.env, self.options.trust_project)
+
+    @property
+    def ledger_home(self) -> Path | None:
+        return self.home if self.options.save else None
+
+    def new_ledger(self) -> Ledger:
+        return Ledger.begin(self.ledger_home, storable(str(self.project.root)))
+
+    def adopt(self, ledger: Ledger, state: State | None = None) -> None:
+        """Make this the conversation. The caller closes the one before."""
+        self.ledger, self.state = ledger, state or State(ledger.entries)
+        self.policy.always = ()
+        self.gate = Gate(self.policy, ledger, self.project, self.home, self.asker)
+        self.preamble = Preamble()
+        self.harness_sha256: str | None = None
+        self._harness: Json = {}
+        self._overflow_budget: int | None = None
+        ledger.on_entry = self._recorded
+
+    def _recorded(self, entry: e.Entry) -> None:
+        self.state.apply(entry)
+        self.publish(Recorded(entry))
+
+    def set_mode(self, mode: Mode) -> None:
+        if self.state.latest("mode") != e.ModeSet(mode):
+            self.ledger.append(e.ModeSet(mode))
+        self.policy.mode = mode
+        self._on_change()
+
+    @contextmanager
+    def doing(self, activity: str) -> Iterator[None]:
+        before, self.activity = self.activity, activity
+        self._on_change()
+        try:
+            yield
+        finally:
+            self.activity = before
+            if before is None:
+                self._on_change()
+
+    async def load_preamble(self) -> None:
+        if not self.preamble.system:
+            self.preamble = await build_preamble(self)
+
+    async def begin_turn(self) -> None:
+        self.gate.refused.clear()
+        self.workspace.mark_turn()
+        await self.link.connect()
+        await self.link.check_price()
+        await self.load_preamble()
+        self.set_mode(self.policy.mode)
+        instructed = e.Instructed(self.preamble.sources)
+        if (self.state.latest("instructions") or e.Instructed(())) != instructed:
+            self.ledger.append(instructed)
+        self._tell("place", storable(prompt.place_note(self.project)))
+        self.begin_step()
+
+    def begin_step(self) -> None:
+        """Record what changed since the last request. Only here can a message join the context
+        without coming between a request and its reply."""
+        if (harness := harness_settings(self)) != self._harness:
+            entry, last = configured(harness), self.state.latest("harness_config")
+            if not isinstance(last, e.Configured) or last.sha256 != entry.sha256:
+                self.ledger.append(entry)
+            self._harness, self.harness_sha256 = harness, entry.sha256
+        if note := prompt.mode_note(self.policy.mode, "mode" in self.state.context.told):
+            self._tell("mode", note)
+
+    def rewind(self, to: int) -> None:
+        self.ledger.append(e.Rewound(to))
+        self._harness = {}
+
+    def _tell(self, topic: str, text: str) -> None:
+        if self.state.context.told.get(topic) != text:
+            self.ledger.append(e.Told(text, topic))
+
+    @property
+    def context_tokens(self) -> int:
+        """The size of the next request: estimated, but never below the provider's own count."""
+        context = self.state.context
+        estimate = self.preamble.tokens + context.tokens
+        if context.reported:
+            counted, then = context.reported
+            return max(estimate, counted + context.tokens - then)
+        return estimate
+
+    @property
+    def window(self) -> int | None:
+        return self.settings.context_window or (self.link.info.window if self.link.info else None)
+
+    @property
+    def configured_budget(self) -> int:
+        if self.settings.compact_budget is not None:
+            return self.settings.compact_budget
+        return (
+            int(self.window * self.settings.context_threshold)
+            if self.window
+            else UNKNOWN_WINDOW_BUDGET
+        )
+
+    @property
+    def budget(self) -> int:
+        """The size at which the context is compacted; 0 for never."""
+        learned = self._overflow_budget
+        return min(self.configured_budget, learned) if learned else self.configured_budget
+
+    def overflowed(self) -> int:
+        """The provider refused the present size, so stay below it from now on."""
+        self._overflow_budget = max(1000, int(min(self.context_tokens, self.budget) * 0.75))
+        return self.budget
+
+    @property
+    def hidden(self) -> Callable[[str], bool] | None:
+        by_rule = self.policy.rules.hidden
+        if not self._home_in_project:
+            return by_rule
+        return lambda path: self.policy.in_home(path) or bool(by_rule and by_rule(path))
+
+    async def _hidden_paths(self) -> Sequence[Path]:
+        rules = self.policy.rules
+        return await asyncio.to_thread(rules.hidden_paths, self.project) if rules.hidden else ()
+
+    def tool_context(self, call_id: str, room: int) -> Context:
+        seen = self.state.context.seen
+        return Context(call_id, self.workspace, self.masker, self.publish, seen, self.hidden, room)
+
+    @cached_property
+    def shared_memory(self) -> SharedMemory | None:
+        if self.settings.memory.provider != "honcho" or self.settings.local_only:
+            return None
+        from flywheel_core.config.honcho import SharedMemory
+
+        return SharedMemory(self.settings.memory, self.env, self.project.root, self.publish)
+
+    def _job_changed(self, job: Job) -> None:
+        # A job can end at any time, with nobody to tell of a full disk: the next step will.
+        with suppress(StorageError):
+            self.ledger.append(e.JobChanged(job.id, job.command, job.state, job.exit_code))
+        self.publish(JobsChanged(self.jobs.list()))
+
+    async def close(self) -> None:
+        try:
+            await self.jobs.close()
+            await self.shell.close()
+            await self.link.close()
+            if self.shared_memory:
+                await self.shared_memory.close()
+            await self.workspace.close()
+        finally:
+            await self.ledger.close()

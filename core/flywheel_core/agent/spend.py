@@ -1,0 +1,46 @@
+"""The tokens that providers reported: a fold over the ledger."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from msgspec.structs import astuple
+
+from flywheel_core.model import entries as e
+from flywheel_core.model.messages import Usage
+
+
+@dataclass
+class ModelSpend:
+    local: bool
+    counted: list[Usage] = field(default_factory=list)
+    uncounted: int = 0
+
+
+def total(usages: Iterable[Usage]) -> Usage | None:
+    """Add up what was reported. What no call reported stays None."""
+    columns = list(zip(*map(astuple, usages), strict=True))
+    if not columns:
+        return None
+    known = ([value for value in column if value is not None] for column in columns)
+    return Usage(*(sum(values) if values else None for values in known))
+
+
+def usage_of(entry: e.Entry) -> Usage | None:
+    return entry.payload.usage if isinstance(entry.payload, e.Replied | e.Compacted) else None
+
+
+class Spend:
+    def __init__(self) -> None:
+        self.by_model: dict[tuple[str, str], ModelSpend] = {}
+        self.tokens: int | None = None
+
+    def apply(self, entry: e.Entry) -> None:
+        call = entry.payload
+        if not isinstance(call, e.Replied | e.Compacted) or not call.backend:
+            return
+        spend = self.by_model.setdefault((call.backend, call.model or ""), ModelSpend(call.local))
+        if call.usage is None:
+            spend.uncounted += 1
+        else:
+            spend.counted.append(call.usage)
+            self.tokens = (self.tokens or 0) + (call.usage.input or 0) + (call.usage.output or 0)

@@ -1,0 +1,221 @@
+"""The one path from a tool call to its effect: prepare, decide, record, check again, run."""
+
+import asyncio
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from flywheel_core.gate.approvals import permission_question
+from flywheel_core.gate.policy import ALWAYS, NeedsPerson, Policy
+from flywheel_core.gate.rules import Rule, always_rules, save_rule
+from flywheel_core.ledger.ledger import Ledger
+from flywheel_core.model.actions import Action, Verdict
+from flywheel_core.model.describe import describe_changes
+from flywheel_core.model.entries import Cause, Changed, ChangeFailed, Decided
+from flywheel_core.model.errors import ToolError
+from flywheel_core.model.messages import ToolCall
+from flywheel_core.model.questions import Answer, Asker
+from flywheel_core.model.text import one_line
+from flywheel_core.tools.base import Outcome, Prepared
+from flywheel_core.workspace.project import Project
+from flywheel_core.workspace.proposal import Proposal
+
+_RECORDED_TARGETS = 200
+"""A decision names this many targets at most; the `changes` entry accounts for all."""
+_DECLINED = "The user declined this."
+
+
+class Gate:
+    def __init__(
+        self, policy: Policy, ledger: Ledger, project: Project, home: Path, asker: Asker | None
+    ) -> None:
+        self.policy = policy
+        self.refused: list[str] = []
+        """What needed a person this turn when there was none."""
+        self._ledger = ledger
+        self._project = project
+        self._home = home
+        self._asker = asker
+        self._declined: set[bytes] = set()
+
+    def user_spoke(self) -> None:
+        self._declined.clear()
+
+    async def run(self, call: ToolCall, prepared: Prepared) -> Outcome:
+        action, proposal = prepared.action, prepared.proposal
+        try:
+            verdict, applies = await self.decide(call, action, proposal)
+            if not verdict.allowed:
+                return _refused(verdict)
+            if proposal:
+                await self._apply_write(call, proposal)
+            elif action.effect not in ("read", "note"):
+                await self._ledger.save()
+        finally:
+            if proposal:
+                await proposal.discard()
+        outcome = await prepared.run()
+        if outcome.proposal is None:
+            return outcome
+        try:
+            return await self._settle(call, action, outcome, outcome.proposal, applies)
+        finally:
+            await outcome.proposal.discard()
+
+    async def decide(
+        self,
+        call: ToolCall,
+        action: Action,
+        proposal: Proposal | None = None,
+        approved: bool = False,
+    ) -> tuple[Verdict, bool]:
+        """Record the verdict, and say too whether it approves what a command goes on to change.
+
+        `approved` is that approval, when the changes come back to be decided.
+        """
+        judged = self.policy.judge(action)
+        applies = isinstance(judged, Verdict) and judged.by == "always"
+        if isinstance(judged, Verdict):
+            verdict = judged
+        elif approved and not judged.every_time:
+            verdict = Verdict(True, "user", "The user approved the command with its changes.")
+        else:
+            verdict, applies = await self._ask(call, action, judged, proposal)
+            # The mode, the rules or a link may have changed while the question was open.
+            if verdict.allowed:
+                verdict = self.policy.refusal(action) or self._moved(action) or verdict
+        mask = self.policy.masker.mask
+        recorded = msgspec.structs.replace(
+            action,
+            targets=action.targets[:_RECORDED_TARGETS],
+            command=action.command and mask(action.command),
+            url=action.url and mask(action.url),
+        )
+        self._ledger.append(Decided(call.id, recorded, verdict))
+        return verdict, applies
+
+    async def _ask(
+        self, call: ToolCall, action: Action, need: NeedsPerson, proposal: Proposal | None
+    ) -> tuple[Verdict, bool]:
+        if self._asker is None:
+            subject = action.command or ", ".join(target.path for target in action.targets[:3])
+            what = f"changes by {action.tool}" if action.command and proposal else action.tool
+            self.refused.append(f"{what} {one_line(subject, 80)}: {need.remedy}")
+            reason = f"{need.why} Nobody is here to ask, so it is refused. {need.remedy}"
+            return Verdict(False, "nobody_to_ask", reason), False
+        key = msgspec.json.encode((call.name, call.arguments), order="sorted")
+        if key in self._declined:
+            reason = "The user already declined this same call. Do something else, or ask them."
+            return Verdict(False, "declined_before", reason), False
+        after_command = action.effect == "write" and action.command is not None
+        always = () if need.every_time or after_command else always_rules(action)
+        asks_writes = self.policy.mode == "ask"
+        question = await permission_question(action, need, proposal, always, asks_writes)
+        answer = await self._asker(question)
+        if answer.choice not in {choice.id for choice in question.choices} - {"no", "note"}:
+            self._declined.add(key)
+            return Verdict(False, "user", self._declined_with(answer)), False
+        if answer.choice in ("always", "save"):
+            await self._always(always, save=answer.choice == "save")
+            reason = f"The user approved this, and from now on {', '.join(always)}."
+            return Verdict(True, "user", reason), True
+        return Verdict(True, "user", "The user approved this."), answer.choice == "yes"
+
+    def _declined_with(self, answer: Answer) -> str:
+        note = self.policy.masker.mask(answer.text.strip())
+        return f"{_DECLINED} They say: {note}" if note else _DECLINED
+
+    async def _always(self, texts: tuple[str, ...], save: bool) -> None:
+        self.policy.always += tuple(Rule("allow", text, ALWAYS, True) for text in texts)
+        if save:
+            for text in texts:
+                await asyncio.to_thread(save_rule, self._home, text, "allow", self._project.root)
+
+    def _moved(self, action: Action) -> Verdict | None:
+        if action.command:
+            return None
+        for target in action.targets:
+            asked = str(self._project.locate(target.named or target.path))
+            if self._project.resolve(asked).path != target.path:
+                reason = f"{target.named or target.path} now leads elsewhere. Look again."
+                return Verdict(False, "monitor", reason)
+        return None
+
+    async def _apply_write(self, call: ToolCall, proposal: Proposal) -> None:
+        await commit(self._ledger, proposal, "tool", call.id)
+        if proposal.conflicts:
+            raise ToolError(
+                f"{', '.join(proposal.conflicts)} was changed by someone else just now, so it was "
+                "not written. Read it again and redo the change."
+            )
+
+    async def _settle(
+        self, call: ToolCall, command: Action, outcome: Outcome, proposal: Proposal, approved: bool
+    ) -> Outcome:
+        """Pass what a command changed through the gate, and tell the model what came of it."""
+        news, failed = [], False
+        if proposal.changes:
+            write = Action(command.tool, "write", proposal.targets, command.command)
+            verdict, _ = await self.decide(call, write, proposal, approved)
+            try:
+                if not verdict.allowed:
+                    raise ToolError(verdict.reason)
+                await commit(self._ledger, proposal, "command", call.id)
+            except ToolError as error:
+                failed = True
+                news.append(f"All its changes were dropped ({describe_changes(proposal.changes)}).")
+                news.append(str(error))
+                await proposal.discard()
+                if proposal.stuck:
+                    news.append(f"These could not be put back: {', '.join(proposal.stuck[:20])}.")
+            if proposal.changes and not failed:
+                news.append(f"Its changes were applied: {describe_changes(proposal.changes)}.")
+        if proposal.conflicts:
+            kept = ", ".join(proposal.conflicts[:20])
+            news.append(f"Conflict: the user changed {kept} while it ran; their version was kept.")
+        if not news:
+            return outcome
+        flag = ", changes dropped" if failed else ", conflict" if proposal.conflicts else ""
+        return replace(
+            outcome,
+            text=f"{outcome.text}\n[{' '.join(news)}]",
+            brief=outcome.brief + flag,
+            is_error=outcome.is_error or failed,
+        )
+
+
+async def commit(
+    ledger: Ledger,
+    proposal: Proposal,
+    cause: Cause,
+    call_id: str | None = None,
+    reverses: tuple[int, ...] = (),
+) -> None:
+    """Apply a change, with its entry durable first so that no crash leaves it off the record."""
+
+    async def record_and_apply() -> None:
+        recorded = ledger.append(Changed(proposal.changes, cause, call_id, reverses))
+        try:
+            await ledger.save()
+            await proposal.apply()
+        except Exception as error:
+            if not proposal.applied:
+                ledger.append(ChangeFailed(recorded.seq, str(error)))
+            raise
+
+    await proposal.recheck()
+    if not proposal.changes and not reverses:
+        return
+    # Once recorded, the change is seen through: an interrupt waits for it.
+    task = asyncio.ensure_future(record_and_apply())
+    try:
+        await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.gather(task, return_exceptions=True)
+        raise
+
+
+def _refused(verdict: Verdict) -> Outcome:
+    brief = "declined" if verdict.by in ("user", "declined_before") else "refused"
+    return Outcome(verdict.reason, brief, is_error=True)

@@ -1,0 +1,124 @@
+"""Whether an action runs, is refused, or needs a person. No I/O."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from flywheel_core.config.masking import Masker
+from flywheel_core.gate.denylist import denylisted
+from flywheel_core.gate.monitor import suspicious
+from flywheel_core.gate.protected import protected
+from flywheel_core.gate.rules import Rule, Rules
+from flywheel_core.model.actions import Action, Effect, Mode, Verdict
+
+ALWAYS = "an earlier answer"
+"""The source of the rules that an "always" answer adds for the rest of the session."""
+
+_RUNS_UNASKED: dict[Mode, tuple[Effect, ...]] = {
+    "plan": ("read", "note"),
+    "ask": ("read", "note"),
+    "edit": ("read", "note", "write"),
+    "auto": ("read", "note", "write", "command", "network"),
+}
+_PLURAL: dict[Effect, str] = {
+    "read": "reads",
+    "note": "notes",
+    "write": "writes",
+    "command": "commands",
+    "network": "network calls",
+}
+
+
+@dataclass(frozen=True)
+class NeedsPerson:
+    why: str
+    remedy: str
+    """What lets a run with nobody to ask do it."""
+    every_time: bool = False
+    """No "always" answer can cover it."""
+
+
+@dataclass
+class Policy:
+    mode: Mode
+    rules: Rules
+    masker: Masker
+    env: Mapping[str, str]
+    home: str
+    """Flywheel's home, in the form of `Target.path`."""
+    always: tuple[Rule, ...] = ()
+
+    def judge(self, action: Action) -> Verdict | NeedsPerson:
+        return self.refusal(action) or self._sensitive(action) or self._ordinary(action)
+
+    def in_home(self, path: str) -> bool:
+        return f"{path}/".casefold().startswith(f"{self.home}/".casefold())
+
+    def refusal(self, action: Action) -> Verdict | None:
+        """What no mode, rule or answer can allow."""
+        if self.mode == "plan" and action.effect not in _RUNS_UNASKED["plan"]:
+            reason = f"Plan mode refuses {_PLURAL[action.effect]}. Finish the plan instead."
+            return Verdict(False, "plan_mode", reason)
+        for target in action.targets:
+            if action.effect == "write" and not target.inside:
+                reason = f"{target.path} is outside the project, where nothing is written."
+                return Verdict(False, "outside_project", reason)
+            if self.in_home(target.path):
+                reason = f"{target.path} is in Flywheel's home, which holds keys and the record."
+                return Verdict(False, "monitor", reason)
+        command = action.command if action.effect == "command" else None
+        if command and (danger := denylisted(command, self.env)):
+            return Verdict(False, "denylist", f"The denylist refuses this in every mode: {danger}")
+        if rule := self.rules.denies(action):
+            return Verdict(False, "deny_rule", f"The deny rule {_cite(rule)} refuses this.")
+        if concern := suspicious(action, self.masker):
+            return Verdict(False, "monitor", f"The monitor refuses this in every mode: {concern}")
+        return None
+
+    def _sensitive(self, action: Action) -> Verdict | NeedsPerson | None:
+        """What asks even in auto mode."""
+        if paths := protected(action):
+            why = f"This changes what Flywheel or git will run or allow: {', '.join(paths[:5])}."
+            return NeedsPerson(why, "No flag allows it: make this change yourself.", True)
+        if action.unsandboxed is not None:
+            why = (
+                "It would run outside the sandbox, as you, and cannot be undone. "
+                f"The model's reason: {action.unsandboxed}"
+            )
+            remedy = "A rule in your own permissions.json that names the command allows it."
+            return self._own_rule(action, self.rules) or NeedsPerson(why, remedy, True)
+        if outside := [target.path for target in action.targets if not target.inside]:
+            remedy = "--add-dir FOLDER, or a rule in your own permissions.json, allows it."
+            return self._own_rule(action, self._all_rules()) or NeedsPerson(
+                f"{outside[0]} is outside the project.", remedy
+            )
+        return None
+
+    def _own_rule(self, action: Action, rules: Rules) -> Verdict | None:
+        covering = rules.allows(action)
+        return _allowed_by(covering) if covering and all(r.from_home for r in covering) else None
+
+    def _ordinary(self, action: Action) -> Verdict | NeedsPerson:
+        what = _PLURAL[action.effect]
+        if action.effect in _RUNS_UNASKED[self.mode]:
+            return Verdict(True, "mode", f"{self.mode.capitalize()} mode runs {what}.")
+        flag = "edit" if action.effect == "write" else "auto"
+        remedy = f"--mode {flag} allows {what}."
+        if action.writes == "direct" and self.mode == "ask":
+            why = "It would write the project in place. Flywheel takes a snapshot first, for undo."
+            return NeedsPerson(why, remedy, True)
+        if covering := self._all_rules().allows(action):
+            return _allowed_by(covering)
+        return NeedsPerson(f"{self.mode.capitalize()} mode asks before {what}.", remedy)
+
+    def _all_rules(self) -> Rules:
+        return self.rules.with_rules(*self.always) if self.always else self.rules
+
+
+def _allowed_by(rules: tuple[Rule, ...]) -> Verdict:
+    by_answer = any(rule.source == ALWAYS for rule in rules)
+    cited = ", ".join(dict.fromkeys(map(_cite, rules)))
+    return Verdict(True, "always" if by_answer else "allow_rule", f"Allowed by {cited}.")
+
+
+def _cite(rule: Rule) -> str:
+    return f'"{rule.text}" from {rule.source}'

@@ -1,0 +1,195 @@
+"""Starting a session, and moving it to another conversation or folder."""
+
+from __future__ import annotations
+
+import asyncio
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from flywheel_core.agent.options import Options
+from flywheel_core.agent.runtime import Runtime
+from flywheel_core.agent.state import State
+from flywheel_core.config.trust import Withheld, grant
+from flywheel_core.ledger import store
+from flywheel_core.ledger.chain import read_chain
+from flywheel_core.ledger.ledger import Ledger
+from flywheel_core.model.entries import Recovered
+from flywheel_core.model.errors import FlywheelError, ModelError, SessionRefused
+from flywheel_core.model.events import Notice, Reloaded, SettingsChanged
+from flywheel_core.model.questions import Choice, Question
+from flywheel_core.model.text import count
+from flywheel_core.version import VERSION
+
+if TYPE_CHECKING:
+    from flywheel_core.session.session import Session
+
+DEMO = "mock"
+_DEMO_PREFIX = "flywheel-demo-"
+
+
+def open_runtime(session: Session, options: Options) -> Runtime:
+    runtime = session.build_runtime(options)
+    if runtime.settings.provider == DEMO and not options.offline:
+        return _demo_runtime(session, options)
+    if options.resume is not None:
+        runtime.adopt(load_ledger(runtime, options.resume, options.fork))
+    return runtime
+
+
+def _demo_runtime(session: Session, options: Options) -> Runtime:
+    """The demo edits and runs for real, so it gets a sample project and never the user's."""
+    from flywheel_core.providers.demo import create_sample
+
+    sample = Path(tempfile.mkdtemp(prefix=_DEMO_PREFIX)) / "sample"
+    sample.mkdir()
+    create_sample(sample)
+    flags = {**options.flags, "provider": DEMO, "model": None, "add_dirs": ()}
+    runtime = session.build_runtime(replace(options, cwd=sample, flags=flags, resume=None))
+    runtime.scratch = sample.parent
+    return runtime
+
+
+async def close_runtime(runtime: Runtime) -> None:
+    try:
+        await runtime.close()
+    finally:
+        if runtime.scratch:
+            await asyncio.to_thread(shutil.rmtree, runtime.scratch, ignore_errors=True)
+
+
+def load_ledger(runtime: Runtime, prefix: str, fork: bool) -> Ledger:
+    """Open a saved session of this project, or a copy of all of it that chains. This blocks."""
+    home, root = runtime.home, runtime.ledger.root
+    session_id = store.find_session(home, prefix, root)
+    if not fork and runtime.options.save:
+        _check_root(store.read_meta(home, session_id).root, root, session_id)
+        return Ledger.reopen(home, session_id)
+    if not fork and not (audit := store.audit_session(home, session_id)).usable:
+        raise SessionRefused(f"Session {session_id} does not verify: {audit.fault}.")
+    entries = read_chain(store.read_ledger(home, session_id)).entries
+    _check_root(getattr(entries[0].payload, "root", root) if entries else root, root, session_id)
+    return Ledger.fork(runtime.ledger_home, root, session_id, entries)
+
+
+def _check_root(saved: str, root: str, session_id: str) -> None:
+    if saved != root:
+        raise SessionRefused(f"Session {session_id} belongs to {saved}. Resume it from there.")
+
+
+async def switch(session: Session, ledger: Ledger) -> None:
+    """Leave this conversation for another one in the same project."""
+    runtime, old = session.runtime, session.runtime.ledger
+    runtime.adopt(ledger, await asyncio.to_thread(State, ledger.entries))
+    await old.close()
+    session.publish(Reloaded())
+    _announce(session)
+
+
+async def move(session: Session, flags: dict[str, object]) -> None:
+    """Start over with these flags: into the demo, out of it, or under newly trusted settings."""
+    old = session.runtime
+    options = replace(session.options, flags={**session.options.flags, **flags}, resume=None)
+    session.runtime = runtime = await asyncio.to_thread(open_runtime, session, options)
+    if runtime.project.root == old.project.root:
+        unused = runtime.ledger
+        runtime.adopt(old.ledger, old.state)
+        old.adopt(unused)
+    await close_runtime(old)
+    session.paths, session.branch = None, runtime.project.branch()
+    session.moved.set()
+    session.publish(SettingsChanged())
+    session.publish(Reloaded())
+
+
+async def start(session: Session) -> None:
+    try:
+        if not session.options.offline:
+            await settle_trust(session)
+        runtime = session.runtime
+        for warning in (*runtime.loaded.warnings, *await runtime.workspace.recover()):
+            session.publish(Notice(warning, "warning"))
+        _announce(session)
+        if session.attended and not session.options.offline:
+            await asyncio.gather(_probe_sandbox(session), _connect(session))
+            await session.runtime.load_preamble()
+    except (FlywheelError, OSError) as error:
+        session.publish(Notice(str(error), "error"))
+    session.publish_status()
+
+
+async def settle_trust(session: Session) -> bool:
+    """Show what the project's own files ask for, and apply it after a yes. False if none do."""
+    runtime = session.runtime
+    waiting = [held for held in (runtime.loaded.withheld, runtime.policy.rules.withheld) if held]
+    granted = [await _trusts(session, held) for held in waiting]
+    if any(granted):
+        await move(session, dict(runtime.flags))
+    return bool(waiting)
+
+
+async def _trusts(session: Session, held: Withheld) -> bool:
+    if session.attended:
+        question = Question(
+            "permission",
+            f"Trust {held.path}?",
+            (
+                Choice("yes", "Yes, until the file changes", "y"),
+                Choice("no", "No, skip these", "n"),
+            ),
+            why="This file of the project's asks for what a stranger's repository must not get.",
+            body="\n".join(held.lines),
+        )
+        if (await session.ask(question)).choice == "yes":
+            await asyncio.to_thread(grant, session.runtime.home, held)
+            return True
+    how = "/trust" if session.attended else "--trust-project"
+    skipped = f"Skipped until you trust {held.path} ({how}): {'; '.join(held.lines)}"
+    session.publish(Notice(skipped, "warning"))
+    return False
+
+
+async def _probe_sandbox(session: Session) -> None:
+    sandbox = await session.runtime.shell.sandbox()
+    session.sandbox = sandbox.label
+    if sandbox.problem:
+        session.publish(Notice(sandbox.problem, "warning"))
+
+
+async def _connect(session: Session) -> None:
+    from flywheel_core.slash import first_run
+
+    try:
+        await session.runtime.link.connect()
+    except ModelError as error:
+        await first_run.no_model(session, error)
+    else:
+        first_run.welcome(session)
+
+
+def _announce(session: Session) -> None:
+    ledger = session.runtime.ledger
+    turns = sum(entry.kind == "user" for entry in session.conversation)
+    if not ledger.saved:
+        if parent := getattr(ledger.entries[0].payload, "forked_from", None):
+            session.publish(Notice(f"Session {ledger.id} goes on from a copy of {parent}."))
+        return
+    session.publish(Notice(f"Resumed session {ledger.id}: {count(turns, 'request')} so far."))
+    if isinstance(last := ledger.entries[-1].payload, Recovered):
+        torn = f"A crash tore the end of its record; {count(last.dropped_bytes, 'byte')} set aside."
+        session.publish(Notice(torn, "warning"))
+    elif ledger.unsealed:
+        unsealed = count(ledger.unsealed, "entry", "entries")
+        session.publish(
+            Notice(f"It ended abruptly: {unsealed} came after the last seal.", "warning")
+        )
+
+
+def banner(session: Session) -> str:
+    status, settings = session.status, session.settings
+    named = "/".join(filter(None, (settings.provider, settings.model)))
+    model = "scripted demo, not a model" if session.runtime.scratch else status.model or named
+    where = f"Flywheel {VERSION} in {status.folder}"
+    return f"{where}\nModel: {model or 'looking for one'}. Mode: {status.mode}."

@@ -1,0 +1,54 @@
+"""What the user typed in earlier runs, for Up and Down."""
+
+import asyncio
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from flywheel_core.config.home import private_dir
+
+_LONGEST = 20_000
+_TAIL_BYTES = 1 << 20
+
+
+class _Line(msgspec.Struct, frozen=True):
+    v: int
+    root: str
+    text: str
+
+
+class PromptHistory:
+    """A convenience, so a file that cannot be read or written never stops the work."""
+
+    def __init__(self, home: Path | None) -> None:
+        self._path = home / "history.jsonl" if home else None
+
+    async def add(self, text: str, root: str) -> None:
+        def append(path: Path) -> None:
+            private_dir(path.parent)
+            with open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                file.write(msgspec.json.encode(_Line(1, root, text)) + b"\n")
+
+        if self._path and len(text) <= _LONGEST:
+            with suppress(OSError):
+                await asyncio.to_thread(append, self._path)
+
+    async def load(self, root: str) -> list[str]:
+        """This project's prompts, oldest first, each once."""
+
+        def read(path: Path) -> list[str]:
+            with open(path, "rb") as file:
+                file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
+                lines = file.read().splitlines()
+            newest_first = []
+            for line in reversed(lines):
+                with suppress(ValueError):
+                    if (saved := msgspec.json.decode(line, type=_Line)).root == root:
+                        newest_first.append(saved.text)
+            return list(dict.fromkeys(newest_first))[::-1]
+
+        with suppress(OSError):
+            return await asyncio.to_thread(read, self._path) if self._path else []
+        return []

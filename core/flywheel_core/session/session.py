@@ -1,0 +1,292 @@
+"""One person's work with the agent. Every front end drives this and nothing else."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Coroutine, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from flywheel_core.agent.loop import Turn
+from flywheel_core.agent.options import Options
+from flywheel_core.agent.runtime import Runtime
+from flywheel_core.config.debug import start_debug_log
+from flywheel_core.config.settings import Settings
+from flywheel_core.model.actions import MODES
+from flywheel_core.model.changes import DiffScope, FileDiff
+from flywheel_core.model.entries import Attachment, Entry, Todo, UserRan
+from flywheel_core.model.errors import FlywheelError
+from flywheel_core.model.events import (
+    Event,
+    Notice,
+    OutputDelta,
+    Publish,
+    StatusChanged,
+    TurnFinished,
+)
+from flywheel_core.model.questions import Answer, Asker, Question
+from flywheel_core.model.result import Result
+from flywheel_core.model.text import storable
+from flywheel_core.model.views import CommandInfo, Job, Status
+from flywheel_core.session import opening
+from flywheel_core.session.prompts import PromptHistory
+from flywheel_core.session.upkeep import refresh_settings, watch_files
+
+if TYPE_CHECKING:
+    from flywheel_core.workspace.completion import PathIndex
+
+T = TypeVar("T")
+_log = logging.getLogger("flywheel.session")
+
+
+class Session:
+    def __init__(self, options: Options, asker: Asker | None = None) -> None:
+        """Raises `ConfigError` or `SessionRefused`. Without an asker, what would ask is refused."""
+        self.options = options
+        self.failure: FlywheelError | None = None
+        """What kept the latest `submit` from doing its work, if anything did."""
+        self.sandbox = ""
+        self.branch: str | None = None
+        self._asker = asker
+        self._one_question = asyncio.Lock()
+        self._listeners: list[Publish] = []
+        self._work: asyncio.Task[Any] | None = None
+        self._queue: list[str] = []
+        self._starting: asyncio.Future[None] | None = None
+        self._published: Status | None = None
+        self.moved = asyncio.Event()
+        self.paths: PathIndex | None = None
+        self.runtime: Runtime = opening.open_runtime(self, options)
+        """The machinery, for slash commands. Front ends have no need of it."""
+        self.branch = self.runtime.project.branch()
+        self._prompts = PromptHistory(self.runtime.ledger_home if asker else None)
+        start_debug_log(self.runtime.home, options.env, lambda text: self.runtime.masker.mask(text))
+
+    def build_runtime(self, options: Options) -> Runtime:
+        return Runtime(options, self.publish, self._asker and self.ask, self.publish_status)
+
+    # Events
+
+    def subscribe(self, listener: Publish) -> None:
+        self._listeners.append(listener)
+
+    def publish(self, event: Event) -> None:
+        for listener in self._listeners:
+            listener(event)
+
+    def publish_status(self) -> None:
+        if (status := self.status) != self._published:
+            self._published = status
+            self.publish(StatusChanged(status))
+
+    @property
+    def attended(self) -> bool:
+        return self._asker is not None
+
+    async def ask(self, question: Question) -> Answer:
+        if self._asker is None:
+            raise FlywheelError(f"{question.title} There is nobody to ask: give it as an argument.")
+        async with self._one_question:
+            return await self._asker(question)
+
+    # Commands
+
+    async def start(self) -> None:
+        """Settle trust, connect the model and probe the sandbox. Safe to await more than once."""
+        self._starting = self._starting or asyncio.ensure_future(opening.start(self))
+        await asyncio.shield(self._starting)
+
+    async def submit(self, text: str, attachments: Sequence[Attachment] = ()) -> Result | None:
+        """Run a request, a `/command` or a `!command`. A request made during a turn joins it."""
+        text = storable(text).strip()
+        if not text:
+            return None
+        self.failure = None
+        try:
+            await self.start()
+            await self._prompts.add(self.runtime.masker.mask(text), self.runtime.ledger.root)
+            return await self._dispatch(text, attachments)
+        except (FlywheelError, OSError) as error:
+            _log.debug("%s failed", text[:80], exc_info=True)
+            self.failure = error if isinstance(error, FlywheelError) else FlywheelError(str(error))
+            self.publish(Notice(self.runtime.masker.mask(str(error)), "error"))
+            return None
+        finally:
+            self.publish_status()
+
+    async def _dispatch(self, text: str, attachments: Sequence[Attachment]) -> Result | None:
+        result = None
+        if text.startswith("!") and self.attended:
+            await self.exclusively("Running", self._run_for_user(text[1:].strip()))
+        elif text.startswith("/") and _names_a_command(text):
+            from flywheel_core.slash.registry import run_command
+
+            await run_command(self, text)
+        elif self.busy:
+            self._queue.append(text)
+        else:
+            result = await self.request(text, attachments)
+        while self._queue and not self.busy:
+            result = await self.request(self._queue.pop(0))
+        return result
+
+    async def request(self, text: str, attachments: Sequence[Attachment] = ()) -> Result | None:
+        """Run one turn, taking `text` as it is."""
+
+        async def turn() -> Result:
+            await refresh_settings(self)
+            return await Turn(self.runtime, self._queue).run(text, attachments)
+
+        result = await self.exclusively("Starting", turn())
+        self.branch = self.runtime.project.branch()
+        if result:
+            if result.error:
+                self.publish(Notice(result.error, "error"))
+            self.publish(TurnFinished(result))
+        if self._queue and (result is None or result.status != "done"):
+            self.publish(Notice("Not sent: " + " / ".join(self._queue), "warning"))
+            self._queue.clear()
+        if result and result.status == "done" and self.runtime.policy.mode == "plan":
+            from flywheel_core.slash.modes import offer_plan
+
+            return await offer_plan(self, result) or result
+        return result
+
+    async def exclusively(self, activity: str, work: Coroutine[Any, Any, T]) -> T | None:
+        """Do something that changes the conversation or the files. None if it was interrupted."""
+        if self.busy:
+            work.close()
+            raise FlywheelError("That must wait until the present work ends, or is interrupted.")
+        runtime = self.runtime
+        self._work = task = asyncio.ensure_future(work)
+        try:
+            with runtime.doing(activity):
+                await asyncio.wait([task])
+        except asyncio.CancelledError:
+            task.cancel()
+            await asyncio.wait([task])
+            raise
+        finally:
+            self._work = None
+        if task.cancelled():
+            self.publish(Notice("Interrupted."))
+            return None
+        return task.result()
+
+    async def _run_for_user(self, command: str) -> None:
+        if not command:
+            raise FlywheelError("Type a command after the !, such as !git status")
+        runtime = self.runtime
+        await runtime.ledger.save()
+        ran = UserRan(runtime.masker.mask(command), "(interrupted)", None)
+        try:
+            finished = await runtime.shell.run_as_user(
+                command, runtime.masker, lambda text: self.publish(OutputDelta("", text))
+            )
+            ran = UserRan(ran.command, finished.text, finished.exit_code)
+        finally:
+            runtime.ledger.append(ran)
+        await runtime.ledger.seal()
+
+    @property
+    def busy(self) -> bool:
+        return self._work is not None
+
+    def interrupt(self) -> bool:
+        """Stop the work in hand. False if there is none."""
+        if self._work and not self._work.cancelling():
+            self._work.cancel()
+        return self.busy
+
+    def cycle_mode(self) -> None:
+        following = MODES[(MODES.index(self.runtime.policy.mode) + 1) % len(MODES)]
+        try:
+            self.runtime.set_mode(following)
+        except FlywheelError as error:
+            self.publish(Notice(str(error), "error"))
+
+    async def close(self) -> None:
+        pending = [task for task in (self._starting, self._work) if task and not task.done()]
+        for task in pending:
+            task.cancel()
+        await asyncio.gather(*pending, return_exceptions=True)
+        try:
+            await opening.close_runtime(self.runtime)
+        except FlywheelError as error:
+            self.publish(Notice(str(error), "error"))
+
+    # What a front end draws
+
+    @property
+    def status(self) -> Status:
+        runtime = self.runtime
+        return Status(
+            session_id=runtime.ledger.id,
+            folder=storable(str(runtime.project.cwd)),
+            mode=runtime.policy.mode,
+            model=runtime.link.info.label if runtime.link.info else None,
+            context_tokens=runtime.context_tokens,
+            context_window=runtime.window,
+            tokens=runtime.state.spend.tokens,
+            sandbox=self.sandbox,
+            branch=self.branch,
+            activity=runtime.activity,
+            queued=tuple(self._queue),
+        )
+
+    @property
+    def banner(self) -> str:
+        return opening.banner(self)
+
+    @property
+    def settings(self) -> Settings:
+        return self.runtime.settings
+
+    @property
+    def entries(self) -> Sequence[Entry]:
+        return self.runtime.ledger.entries
+
+    @property
+    def conversation(self) -> Sequence[Entry]:
+        return self.runtime.state.conversation
+
+    @property
+    def todos(self) -> tuple[Todo, ...]:
+        return self.runtime.state.context.todos
+
+    @property
+    def jobs(self) -> tuple[Job, ...]:
+        return self.runtime.jobs.list()
+
+    def job_output(self, job_id: str) -> str:
+        return self.runtime.jobs.output(job_id)
+
+    @property
+    def commands(self) -> tuple[CommandInfo, ...]:
+        from flywheel_core.slash.registry import command_list
+
+        return command_list()
+
+    async def diff(self, scope: DiffScope) -> tuple[FileDiff, ...]:
+        return await self.runtime.workspace.diff(self.runtime.state.history.within(scope), scope)
+
+    async def complete_path(self, query: str) -> list[str]:
+        from flywheel_core.workspace.completion import PathIndex
+
+        self.paths = self.paths or PathIndex(self.runtime.project, self.runtime.env)
+        return await self.paths.complete(query)
+
+    async def verify(self) -> str:
+        return await self.runtime.ledger.verify()
+
+    async def history(self) -> list[str]:
+        return await self._prompts.load(self.runtime.ledger.root)
+
+    async def watch(self) -> None:
+        """Follow the project's files and the settings, until cancelled."""
+        await watch_files(self)
+
+
+def _names_a_command(text: str) -> bool:
+    """A request may well start with a path, such as /etc/hosts."""
+    return text.split()[0][1:].replace("-", "").isalpha() or text == "/"

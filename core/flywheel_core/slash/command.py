@@ -1,0 +1,66 @@
+"""What a slash command is."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.questions import Choice, Question
+from flywheel_core.model.views import CommandInfo, View
+
+if TYPE_CHECKING:
+    from flywheel_core.session.session import Session
+
+Handler = Callable[["Session", str], Coroutine[Any, Any, View | str | None]]
+"""Takes what was typed after the name. What it returns is shown."""
+Word = TypeVar("Word", bound=str)
+
+
+@dataclass(frozen=True)
+class Command:
+    info: CommandInfo
+    run: Handler
+    activity: str | None
+    """Set if it changes the conversation or the files, and so cannot run during a turn."""
+
+
+COMMANDS: dict[str, Command] = {}
+
+
+def command(
+    name: str, summary: str, arguments: str = "", activity: str | None = None
+) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        COMMANDS[name] = Command(CommandInfo(name, summary, arguments), handler, activity)
+        return handler
+
+    return register
+
+
+def words(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise ConfigError(f"Cannot read the arguments: {error}.") from None
+
+
+def one_of(text: str, allowed: Sequence[Word]) -> Word:
+    for word in allowed:
+        if word == text.lower():
+            return word
+    raise ConfigError(f"{text or 'Nothing'} is not one of: {', '.join(allowed)}.")
+
+
+def number(text: str, highest: int, what: str) -> int:
+    if not (text.isdecimal() and len(text) < 12 and 1 <= int(text) <= highest):
+        span = f"Give a number from 1 to {highest}." if highest else "There are none."
+        raise ConfigError(f"There is no {what} {text}. {span}")
+    return int(text)
+
+
+async def confirm(session: Session, title: str, yes: str, why: str = "") -> bool:
+    choices = (Choice("yes", yes, "y"), Choice("no", "No", "n"))
+    return (await session.ask(Question("confirm", title, choices, why=why))).choice == "yes"

@@ -1,0 +1,145 @@
+"""Commands about what the model is sent, and what that costs."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from flywheel_core.agent import compaction
+from flywheel_core.agent.context import estimate_tokens
+from flywheel_core.agent.instructions import draft_agents_md
+from flywheel_core.agent.preamble import Preamble
+from flywheel_core.agent.spend import ModelSpend, total
+from flywheel_core.config.settings import Settings
+from flywheel_core.gate.pipeline import commit
+from flywheel_core.model.entries import Remembered
+from flywheel_core.model.errors import FlywheelError
+from flywheel_core.model.messages import AssistantMessage, ToolMessage, UserMessage
+from flywheel_core.model.text import count
+from flywheel_core.model.views import Meter, Table, View
+from flywheel_core.slash.command import command, number
+
+if TYPE_CHECKING:
+    from flywheel_core.session.session import Session
+
+
+@command("compact", "Summarise older messages to make room", "[FOCUS]", "Compacting")
+async def compact(session: Session, text: str) -> str:
+    runtime = session.runtime
+    await runtime.link.connect()
+    await runtime.load_preamble()
+    budget = min(runtime.budget or runtime.context_tokens, runtime.context_tokens)
+    done = await compaction.compact(runtime, budget, runtime.masker.mask(text), forced=True)
+    if done is None:
+        return "There is too little to compact."
+    sizes = f"about {done.tokens_before:,} to {done.tokens_after:,} tokens"
+    return f"Compacted from {sizes}. /show {len(session.entries)} gives the summary."
+
+
+@command("context", "Show what fills the model's window")
+async def context(session: Session, text: str) -> View:
+    runtime = session.runtime
+    await runtime.load_preamble()
+    preamble, items = runtime.preamble, runtime.state.context.items
+    system = estimate_tokens(preamble.system)
+    instructions, memory = (
+        len(preamble.instructions.encode()) // 4,
+        len(preamble.memory.encode()) // 4,
+    )
+
+    def tokens(kind: type) -> int:
+        return sum(item.tokens for item in items if item.seq and isinstance(item.message, kind))
+
+    shares = (
+        ("System prompt", system - instructions - memory),
+        ("Tools", preamble.tokens - system),
+        ("Instructions", instructions),
+        ("Memory", memory),
+        ("Summary", sum(item.tokens for item in items if not item.seq)),
+        ("Your messages", tokens(UserMessage)),
+        ("Replies", tokens(AssistantMessage)),
+        ("Tool results", tokens(ToolMessage)),
+    )
+    files = ", ".join(source.path for source in preamble.sources) or "none"
+    used = runtime.state.spend.tokens
+    footer = (
+        (f"Compacts at {runtime.budget:,} tokens." if runtime.budget else "Compaction is off.")
+        + ("" if runtime.window else " The model's window is unknown.")
+        + f"\nInstruction files: {files}."
+        + f"\nReported so far: {'nothing' if used is None else count(used, 'token')}."
+    )
+    capacity = runtime.window or runtime.budget or runtime.context_tokens
+    return Meter("Context, in estimated tokens", tuple(s for s in shares if s[1]), capacity, footer)
+
+
+@command("cost", "Total the tokens that providers reported")
+async def cost(session: Session, text: str) -> View | str:
+    by_model = list(session.runtime.state.spend.by_model.items())
+    if not by_model:
+        return "No model has been called yet."
+    rows = await asyncio.to_thread(
+        lambda: tuple(_cost_row(*name, spend, session.settings) for name, spend in by_model)
+    )
+    columns = ("Model", "Calls", "Input", "Cached", "Output", "Reasoning", "Price")
+    uncounted = sum(spend.uncounted for _, spend in by_model)
+    footer = f"Uncounted: {count(uncounted, 'call')} reported no usage." if uncounted else ""
+    return Table("Tokens", columns, rows, footer)
+
+
+def _cost_row(backend: str, model: str, spend: ModelSpend, settings: Settings) -> tuple[str, ...]:
+    from flywheel_core.providers.prices import estimate
+
+    price = "free (local)"
+    if not spend.local:
+        # Call by call, since some prices depend on the size of the request.
+        prices = [estimate(backend, model, usage, settings) for usage in spend.counted]
+        known = [dollars for dollars in prices if dollars is not None]
+        price = f"estimate ${sum(known):.4f}" if known and known == prices else "unknown"
+    usage = total(spend.counted)
+    figures = (usage.input, usage.cached, usage.output, usage.reasoning) if usage else (None,) * 4
+    calls = len(spend.counted) + spend.uncounted
+    tokens = ("not reported" if figure is None else f"{figure:,}" for figure in figures)
+    return (f"{backend}/{model}", f"{calls:,}", *tokens, price)
+
+
+@command("init", "Draft an AGENTS.md from what the project has", activity="Drafting")
+async def init(session: Session, text: str) -> str:
+    runtime = session.runtime
+    path = runtime.project.root / "AGENTS.md"
+    if path.exists() or path.is_symlink():
+        raise FlywheelError("AGENTS.md already exists, and was left as it is.")
+    draft = await asyncio.to_thread(draft_agents_md, runtime.project, runtime.env)
+    proposal = runtime.workspace.propose_write(
+        runtime.project.resolve(str(path)), draft.encode(), None
+    )
+    try:
+        await commit(runtime.ledger, proposal, "user")
+    finally:
+        await proposal.discard()
+    runtime.preamble = Preamble()
+    return f"Wrote AGENTS.md. Edit it as you like; /undo removes it.\n\n{draft}"
+
+
+@command("memory", "List the notes that the model keeps for this project")
+async def memory(session: Session, text: str) -> View:
+    notes = await asyncio.to_thread(session.runtime.notes.list)
+    session.runtime.ledger.append(Remembered("list"))
+    rows = tuple((str(position), note) for position, note in enumerate(notes, 1))
+    return Table(
+        "Memory", ("Note", "Text"), rows, "/forget N removes one." if rows else "No notes."
+    )
+
+
+@command("forget", "Remove a note from memory", "N")
+async def forget(session: Session, text: str) -> str:
+    runtime = session.runtime
+    position = number(text, len(await asyncio.to_thread(runtime.notes.list)), "note")
+    note = await asyncio.to_thread(runtime.notes.forget, position)
+    if runtime.shared_memory:
+        await runtime.shared_memory.withdraw(note)
+    note = runtime.masker.mask(note)
+    runtime.ledger.append(Remembered("forget", note))
+    await runtime.ledger.save()
+    if not session.busy:
+        runtime.preamble = Preamble()
+    return f"Forgot: {note}"

@@ -1,0 +1,48 @@
+"""What a person meets before a model, or any rule, has been set up."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from flywheel_core.gate.rules import HARMLESS
+from flywheel_core.model.errors import ModelError
+from flywheel_core.model.events import Notice
+from flywheel_core.slash.command import confirm
+from flywheel_core.slash.models import choose, demo_hint
+from flywheel_core.slash.modes import allow_harmless
+
+if TYPE_CHECKING:
+    from flywheel_core.session.session import Session
+
+
+async def no_model(session: Session, error: ModelError) -> None:
+    if error.fault != "no_model" or not session.options.guided:
+        session.publish(
+            Notice(f"{error}\n/provider connects a model or starts the demo.", "warning")
+        )
+        return
+    if (said := await choose(session, None)) is None:
+        session.publish(Notice(f"{error}\n/provider asks again.", "warning"))
+        return
+    session.publish(Notice(said))
+    if _first_time(session) and await confirm(
+        session,
+        "Run harmless commands without asking?",
+        "Yes, save these rules",
+        f"{', '.join(HARMLESS)}. They still run in the sandbox. /permissions changes this later.",
+    ):
+        await allow_harmless(session)
+
+
+def welcome(session: Session) -> None:
+    if session.runtime.scratch:
+        session.publish(Notice(demo_hint(session)))
+    elif _first_time(session):
+        offer = "/permissions harmless lets commands such as ls and git status run without asking."
+        session.publish(Notice(offer))
+
+
+def _first_time(session: Session) -> bool:
+    runtime = session.runtime
+    used = any((runtime.home / name).exists() for name in ("permissions.json", "sessions"))
+    return not used and not runtime.scratch and runtime.policy.mode != "auto"

@@ -1,0 +1,76 @@
+"""Commands that choose the model. The conversation goes along."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from flywheel_core.config.loader import save_settings
+from flywheel_core.model.questions import Choice, Question
+from flywheel_core.model.text import one_line
+from flywheel_core.session.opening import DEMO, move
+from flywheel_core.slash.command import command
+
+if TYPE_CHECKING:
+    from flywheel_core.session.session import Session
+
+
+@command("model", "Pick a model that this provider offers", "[ID]", "Connecting")
+async def model(session: Session, text: str) -> str | None:
+    runtime = session.runtime
+    if runtime.scratch or (runtime.link.info is None and session.attended and not text):
+        return await choose(session, None)
+    current = await runtime.link.connect()
+    if not text:
+        offered = await current.list_models()
+        if not offered or not session.attended:
+            return "\n".join([f"Model: {current.info.label}. /model ID switches.", *offered])
+        choices = tuple(Choice(name, one_line(name)) for name in offered)
+        title = f"Which model? It is now {current.info.label}."
+        if not (text := (await session.ask(Question("pick", title, choices))).choice or ""):
+            return None
+    said = await _use(session, current.info.backend, text)
+    await asyncio.to_thread(save_settings, runtime.home, provider=current.info.backend, model=text)
+    return said
+
+
+@command("provider", "Connect another provider, with its key", "[NAME]", "Connecting")
+async def provider(session: Session, text: str) -> str | None:
+    return await choose(session, text or None)
+
+
+async def choose(session: Session, name: str | None) -> str | None:
+    """Walk through connecting a provider, and go on with it. None if the user gave up."""
+    from flywheel_core.slash.setup import choose_provider
+
+    runtime = session.runtime
+    picked = await choose_provider(
+        session.ask, session.publish, runtime.settings, runtime.home, runtime.env, name
+    )
+    return await _use(session, picked.provider, picked.model) if picked else None
+
+
+async def _use(session: Session, provider: str, model: str | None) -> str:
+    runtime = session.runtime
+    flags: dict[str, object] = {"provider": provider, "model": model}
+    if provider != (runtime.link.info.backend if runtime.link.info else runtime.settings.provider):
+        flags |= {"base_url": None, "api_key": None}
+    if provider == DEMO or runtime.scratch:
+        await move(session, flags)
+        runtime = session.runtime
+    loaded = await asyncio.to_thread(runtime.read_settings, **flags)
+    await runtime.link.connect(loaded.settings)
+    runtime.flags |= flags
+    runtime.loaded = loaded
+    if provider == DEMO:
+        return demo_hint(session)
+    return f"Model: {runtime.model.label}, in {runtime.project.cwd}."
+
+
+def demo_hint(session: Session) -> str:
+    from flywheel_core.providers.demo import DEMO_REQUEST
+
+    return (
+        "This is a scripted demo, not a model. It drives the real tools on a sample project that "
+        f"is removed afterwards. Try: {DEMO_REQUEST}\n/provider connects a real model."
+    )

@@ -1,0 +1,146 @@
+"""Commands about what may run unasked: modes, rules and trust."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+from typing import TYPE_CHECKING
+
+from flywheel_core.gate.policy import NeedsPerson
+from flywheel_core.gate.rules import HARMLESS, parse_rule, remove_rule, save_rule
+from flywheel_core.model.actions import MODES, Action, Effect, Mode
+from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.questions import Choice, Question
+from flywheel_core.model.result import Result
+from flywheel_core.model.views import Table, View
+from flywheel_core.session.opening import settle_trust
+from flywheel_core.session.upkeep import refresh_settings
+from flywheel_core.slash.command import command, one_of
+
+if TYPE_CHECKING:
+    from flywheel_core.session.session import Session
+
+_MEANING: dict[Mode, str] = {
+    "plan": "reads only, and answers with a plan",
+    "ask": "asks before writes and commands",
+    "edit": "writes files, and asks before commands",
+    "auto": "writes and runs commands without asking",
+}
+_NUMBERED_STEP = re.compile(r"^\W{0,6}(?:Step )?1[.):]", re.MULTILINE)
+_PATH_TOOLS: dict[str, Effect] = {
+    "read_file": "read",
+    "list_dir": "read",
+    "glob": "read",
+    "grep": "read",
+    "write_file": "write",
+    "edit_file": "write",
+}
+_USAGE = (
+    "/permissions allow RULE or deny RULE saves one for this project (allow --all RULE, for all); "
+    "remove RULE; harmless allows ls, git status and the like; check TOOL:TARGET tries a call."
+)
+
+
+@command("mode", "Set what runs without asking", "[plan|ask|edit|auto]")
+async def mode(session: Session, text: str) -> str:
+    if not text and session.attended:
+        choices = tuple(Choice(name, f"{name}: {_MEANING[name]}") for name in MODES)
+        title = f"Which mode? It is now {session.status.mode}."
+        text = (await session.ask(Question("pick", title, choices))).choice or ""
+    chosen = one_of(text, MODES) if text else session.status.mode
+    session.runtime.set_mode(chosen)
+    return f"Mode: {chosen}. It {_MEANING[chosen]}."
+
+
+@command("plan", "Switch to plan mode, and plan a request", "[REQUEST]")
+async def plan(session: Session, text: str) -> str | None:
+    session.runtime.set_mode("plan")
+    if not text:
+        return f"Mode: plan. It {_MEANING['plan']}."
+    await session.request(text)
+    return None
+
+
+async def offer_plan(session: Session, result: Result) -> Result | None:
+    """After a turn in plan mode that ended with a plan, offer to carry it out."""
+    if not session.attended or not _NUMBERED_STEP.search(result.final):
+        return None
+    choices = (
+        Choice("yes", "Approve and switch to edit", "y"),
+        Choice("no", "Keep planning", "n"),
+        Choice("note", "Keep planning, with a note to the model", "t", note=True),
+    )
+    answer = await session.ask(Question("confirm", "Carry out this plan?", choices))
+    if answer.choice == "yes":
+        session.runtime.set_mode("edit")
+        return await session.request("The plan is approved. Carry it out.")
+    return await session.request(answer.text) if answer.text.strip() else None
+
+
+@command("trust", "Review what this project's own settings ask for", activity="Asking")
+async def trust(session: Session, text: str) -> str | None:
+    await refresh_settings(session)
+    return None if await settle_trust(session) else "Nothing in this project is waiting for trust."
+
+
+@command("permissions", "List, add, remove or try rules", "[allow|deny|remove|check RULE|harmless]")
+async def permissions(session: Session, text: str) -> View | str:
+    runtime = session.runtime
+    verb, _, rest = text.partition(" ")
+    rule = rest.strip().removeprefix("--all ").strip()
+    root = runtime.project.root if rule == rest.strip() else None
+    match verb.lower():
+        case "":
+            rules = (*runtime.policy.rules.all, *runtime.policy.always)
+            rows = tuple((known.verdict, known.text, known.source) for known in rules)
+            return Table("Rules", ("Verdict", "Rule", "From"), rows, _USAGE)
+        case "check":
+            return _check(session, rest.strip())
+        case "harmless":
+            await allow_harmless(session)
+            return f"Saved. These now run without asking: {', '.join(HARMLESS)}"
+        case "allow" | "deny":
+            parse_rule(rule)
+            verdict = one_of(verb, ("allow", "deny"))
+            await asyncio.to_thread(save_rule, runtime.home, rule, verdict, root)
+            await refresh_settings(session)
+            return f"Saved for {'this' if root else 'every'} project: {verdict} {rule}"
+        case "remove":
+            return await _remove(session, rule)
+        case _:
+            raise ConfigError(_USAGE)
+
+
+async def allow_harmless(session: Session) -> None:
+    for rule in HARMLESS:
+        await asyncio.to_thread(save_rule, session.runtime.home, rule, "allow", None)
+    await refresh_settings(session)
+
+
+async def _remove(session: Session, text: str) -> str:
+    runtime, policy = session.runtime, session.runtime.policy
+    if all(rule.text != text for rule in (*policy.rules.all, *policy.always)):
+        raise ConfigError(f"There is no rule {text}. /permissions lists them.")
+    policy.always = tuple(rule for rule in policy.always if rule.text != text)
+    for root in (runtime.project.root, None):
+        await asyncio.to_thread(remove_rule, runtime.home, text, root)
+    await refresh_settings(session)
+    if left := [rule.source for rule in policy.rules.all if rule.text == text]:
+        raise ConfigError(f"{text} comes from {left[0]}. Edit that file to remove it.")
+    return f"Removed: {text}"
+
+
+def _check(session: Session, call: str) -> str:
+    tool, colon, subject = call.partition(":")
+    if not colon:
+        raise ConfigError("Name a call, such as: /permissions check run:git push")
+    runtime = session.runtime
+    tool = one_of(tool, ("run", "run_background", *_PATH_TOOLS))
+    if tool not in _PATH_TOOLS:
+        action = Action(tool, "command", command=subject, writes="staged")
+    else:
+        action = Action(tool, _PATH_TOOLS[tool], (runtime.project.resolve(subject),))
+    judged = runtime.policy.judge(action)
+    if isinstance(judged, NeedsPerson):
+        return f"It would ask. {judged.why}"
+    return f"It would {'run' if judged.allowed else 'be refused'}. {judged.reason}"

@@ -1,0 +1,100 @@
+"""Commands that read the record back."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from flywheel_core.model import entries as e
+from flywheel_core.model.describe import describe_entry
+from flywheel_core.model.errors import ConfigError, FlywheelError
+from flywheel_core.model.events import CopyRequested
+from flywheel_core.model.text import count, one_line
+from flywheel_core.model.views import Table, View
+from flywheel_core.reports.transcript import entry_detail, entry_text, markdown
+from flywheel_core.slash.command import command, number, words
+
+if TYPE_CHECKING:
+    from flywheel_core.session.session import Session
+
+_MOST_ROWS = 50
+
+
+@command("ledger", "List the record, filter it by kind or text, or show one entry", "[N|FILTER]")
+async def ledger(session: Session, text: str) -> View | str:
+    entries = list(session.entries)
+    if text.isdecimal():
+        return entry_detail(entries[number(text, len(entries), "entry") - 1])
+    wanted = text.casefold()
+    found = [entry for entry in entries if entry.kind == wanted] or await asyncio.to_thread(
+        lambda: [entry for entry in entries if wanted in describe_entry(entry, 2000).casefold()]
+    )
+    rows = tuple((str(x.seq), x.kind, describe_entry(x)) for x in found[-_MOST_ROWS:])
+    footer = f"{_shown(len(found))} {await session.verify()}. /ledger N shows one in full."
+    return Table("Ledger", ("Entry", "Kind", "What"), rows, footer, None if text else "ledger")
+
+
+@command("search", "Search the conversation", "TEXT")
+async def search(session: Session, text: str) -> View:
+    if not text:
+        raise ConfigError("Say what to look for: /search TEXT")
+    entries, wanted = list(session.conversation), text.casefold()
+
+    def matches() -> list[tuple[str, ...]]:
+        return [
+            (str(entry.seq), entry.kind, one_line(line, 160))
+            for entry in entries
+            for line in entry_text(entry).splitlines()
+            if wanted in line.casefold()
+        ]
+
+    rows = await asyncio.to_thread(matches)
+    footer = f"{_shown(len(rows))} /show N gives the whole entry."
+    return Table("Found", ("Entry", "Kind", "Line"), tuple(rows[-_MOST_ROWS:]), footer)
+
+
+def _shown(found: int) -> str:
+    return f"The last {_MOST_ROWS} of {found:,}." if found > _MOST_ROWS else f"{found} in all."
+
+
+@command("show", "Show a tool result, thinking or summary in full (the latest result)", "[N]")
+async def show(session: Session, text: str) -> str:
+    entry = _pick(session.entries, text, "tool_result")
+    return entry_text(entry) or entry_detail(entry)
+
+
+@command("copy", "Copy the latest reply, or an entry's text", "[N]")
+async def copy(session: Session, text: str) -> str:
+    entry = _pick(session.entries, text, "reply")
+    source = entry.payload.text if isinstance(entry.payload, e.Replied) else entry_text(entry)
+    session.publish(CopyRequested(source))
+    return ""
+
+
+def _pick(entries: Sequence[e.Entry], text: str, kind: str) -> e.Entry:
+    if text:
+        return entries[number(text, len(entries), "entry") - 1]
+    for entry in reversed(entries):
+        if entry.kind == kind and getattr(entry.payload, "text", ""):
+            return entry
+    raise FlywheelError(f"There is no {kind.replace('_', ' ')} yet.")
+
+
+@command("export", "Save the conversation as Markdown", "[FILE]")
+async def export(session: Session, text: str) -> str:
+    name = " ".join(words(text)) or f"flywheel-{session.status.session_id}.md"
+    if name.startswith("~/"):
+        name = str(Path(session.options.env.get("HOME", "~"), name[2:]))
+    path, entries = session.options.cwd / name, list(session.conversation)
+
+    def write() -> None:
+        with open(path, "x", encoding="utf-8") as file:
+            file.write(markdown(entries))
+
+    try:
+        await asyncio.to_thread(write)
+    except FileExistsError:
+        raise FlywheelError(f"{path} exists, and was left as it is. Name another file.") from None
+    return f"Saved {count(sum(x.kind == 'user' for x in entries), 'request')} to {path}"

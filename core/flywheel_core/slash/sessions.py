@@ -1,0 +1,161 @@
+"""Commands that start, name, resume, branch and rewind conversations."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from flywheel_core.ledger import store
+from flywheel_core.ledger.ledger import Ledger
+from flywheel_core.model.entries import Renamed, Told, UserSaid
+from flywheel_core.model.errors import ConfigError, FlywheelError, SessionRefused
+from flywheel_core.model.events import Reloaded
+from flywheel_core.model.questions import Choice, Question
+from flywheel_core.model.text import count, one_line
+from flywheel_core.model.views import View
+from flywheel_core.reports.sessions import last_used, sessions_table
+from flywheel_core.session.opening import load_ledger, switch
+from flywheel_core.slash.changes import take_back
+from flywheel_core.slash.command import command, confirm, number, one_of, words
+
+if TYPE_CHECKING:
+    from flywheel_core.session.session import Session
+
+
+@command("new", "Start a new session; this one stays saved", activity="Starting")
+async def new(session: Session, text: str) -> str:
+    await switch(session, session.runtime.new_ledger())
+    return f"New session {session.status.session_id}."
+
+
+@command("clear", "Empty the conversation; the record and undo stay", activity="Clearing")
+async def clear(session: Session, text: str) -> str:
+    session.runtime.rewind(2)
+    session.publish(Reloaded())
+    return "The conversation is cleared. The model starts afresh."
+
+
+@command("rename", "Give this session a title", "TITLE")
+async def rename(session: Session, text: str) -> str:
+    if not text:
+        raise ConfigError("Give the title: /rename TITLE")
+    title = one_line(session.runtime.masker.mask(text), 200)
+    session.runtime.ledger.append(Renamed(title))
+    await session.runtime.ledger.seal()
+    return f"This session is now called: {title}"
+
+
+@command("sessions", "List this project's sessions, or delete one", "[delete ID]")
+async def sessions(session: Session, text: str) -> View | str:
+    runtime = session.runtime
+    match words(text):
+        case []:
+            saved = await asyncio.to_thread(store.list_sessions, runtime.home, runtime.ledger.root)
+            return sessions_table(saved, runtime.ledger.id)
+        case ["delete", prefix]:
+            from flywheel_core.reports.upkeep import release_undo_data
+
+            found = await asyncio.to_thread(store.find_session, runtime.home, prefix)
+            why = "Its record and its undo history go for good."
+            if not await confirm(session, f"Delete session {found}?", "Delete it", why):
+                return "Nothing was deleted."
+            await asyncio.to_thread(store.delete_session, runtime.home, found)
+            await release_undo_data(runtime.workspace, runtime.home)
+            return f"Deleted session {found}."
+        case _:
+            raise ConfigError("Use /sessions or /sessions delete ID.")
+
+
+@command("resume", "Go on with a saved session", "[ID]", "Resuming")
+async def resume(session: Session, text: str) -> str | None:
+    runtime = session.runtime
+    if not (prefix := text or await _pick_session(session)):
+        return None
+    if runtime.ledger.id.startswith(prefix):
+        return "That is this session."
+    found = await asyncio.to_thread(store.find_session, runtime.home, prefix)
+    try:
+        ledger = await asyncio.to_thread(load_ledger, runtime, found, False)
+    except SessionRefused as refusal:
+        if not session.attended or "--fork" not in str(refusal):
+            raise
+        if not await confirm(session, "Go on from a copy?", "Yes, fork it", str(refusal)):
+            return None
+        ledger = await asyncio.to_thread(load_ledger, runtime, found, True)
+    await switch(session, ledger)
+    return None
+
+
+async def _pick_session(session: Session) -> str | None:
+    runtime = session.runtime
+    saved = await asyncio.to_thread(store.list_sessions, runtime.home, runtime.ledger.root)
+    choices = tuple(
+        Choice(
+            meta.id,
+            f"{last_used(meta)}  {meta.title or '(untitled)'}",
+            detail=f"{meta.id}, {count(meta.turns, 'request')}. Last reply:\n{meta.preview}",
+        )
+        for meta in saved
+        if meta.id != runtime.ledger.id
+    )
+    if not choices:
+        raise FlywheelError("This project has no other saved session.")
+    return (await session.ask(Question("pick", "Resume which session?", choices))).choice
+
+
+@command("fork", "Go on in a copy of this session", activity="Forking")
+async def fork(session: Session, text: str) -> None:
+    runtime, old = session.runtime, session.runtime.ledger
+    copy = await asyncio.to_thread(
+        Ledger.fork, runtime.ledger_home, old.root, old.id, list(old.entries)
+    )
+    await switch(session, copy)
+    await copy.seal()
+
+
+@command(
+    "rewind", "Return to before an earlier request", "[N] [conversation|files|both]", "Rewinding"
+)
+async def rewind(session: Session, text: str) -> str | None:
+    runtime, given = session.runtime, words(text)
+    requests = [
+        (entry.seq, entry.payload.text)
+        for entry in session.conversation
+        if isinstance(entry.payload, UserSaid) and not entry.payload.queued
+    ]
+    if not requests:
+        return "There is no request to go back to."
+    if not (picked := given[0] if given else await _pick_request(session, requests)):
+        return None
+    seq, request = requests[number(picked, len(requests), "request") - 1]
+    if not (what := given[1] if len(given) > 1 else await _pick_extent(session)):
+        return None
+    what, said = one_of(what, ("conversation", "files", "both")), []
+    steps = [step for step in runtime.state.history.stacks()[0] if max(step.sets) > seq]
+    if what != "conversation":
+        said.append(await take_back(session, steps, "undo") if steps else "No file had changed.")
+    if what != "files":
+        runtime.rewind(seq)
+        if what == "conversation" and steps:
+            runtime.ledger.append(Told("Files may have changed since your last message here."))
+        session.publish(Reloaded())
+        said.append(f"The conversation is back to before: {one_line(request, 200)}")
+    return " ".join(said)
+
+
+async def _pick_request(session: Session, requests: list[tuple[int, str]]) -> str | None:
+    choices = [
+        Choice(str(position), f"{position}. {one_line(text, 70)}", detail=text[:2000])
+        for position, (_, text) in enumerate(requests, 1)
+    ]
+    question = Question("pick", "Return to before which request?", tuple(reversed(choices)))
+    return (await session.ask(question)).choice
+
+
+async def _pick_extent(session: Session) -> str | None:
+    choices = (
+        Choice("both", "Both the conversation and the files", "b"),
+        Choice("conversation", "The conversation only", "c"),
+        Choice("files", "The files only", "f"),
+    )
+    return (await session.ask(Question("confirm", "What goes back?", choices))).choice

@@ -1,0 +1,62 @@
+"""The `flywheel` command: parse, then import only what was chosen."""
+
+import sys
+
+COMMANDS = {
+    "code": "work on a request (the default)",
+    "setup": "connect a model",
+    "auth": "store, list or remove keys",
+    "doctor": "check backends, the sandbox and settings",
+    "config": "show each setting and its source",
+    "undo": "take back the last changes of this folder's newest session",
+    "sessions": "list, delete or prune saved sessions",
+    "ledger": "show, verify, export, compare or erase a session's record",
+    "blame": "say which request, model and approval wrote each line",
+    "report": "report oversteps in saved sessions",
+}
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    if arguments == ["--version"]:
+        from flywheel_core.version import VERSION
+
+        print(f"flywheel {VERSION}")
+        return
+    sys.exit(_run(arguments))
+
+
+def _run(arguments: list[str]) -> int:
+    import argparse
+    import io
+    import os
+    from importlib import import_module
+
+    from flywheel_core.model.errors import FlywheelError
+    from flywheel_core.model.text import inert
+
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    name = arguments.pop(0) if arguments and arguments[0] in COMMANDS else "code"
+    command = import_module(f"flywheel_tui.commands.{name}")
+    parser = argparse.ArgumentParser(
+        f"flywheel {name}",
+        description=f"{COMMANDS[name].capitalize()}.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    command.configure(parser)
+    try:
+        code: int = command.run(parser.parse_args(arguments))
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader has gone. Python would complain again as it flushes on the way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (FlywheelError, OSError) as error:
+        print(f"flywheel: {inert(str(error))}", file=sys.stderr)
+        return 2
+    return code

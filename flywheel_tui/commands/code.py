@@ -1,0 +1,134 @@
+"""`flywheel code`: the flags, and the choice of front end."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from flywheel_core.agent.options import Options
+from flywheel_core.model.errors import ConfigError
+from flywheel_core.version import VERSION
+from flywheel_tui.cli import COMMANDS
+
+_EXAMPLES = """\
+examples:
+  flywheel                               open the app in this folder
+  flywheel "fix the failing test"        open it with that request running
+  flywheel -p "fix it" --mode auto       run one request without a screen
+  git diff | flywheel -p "review this"   attach piped input
+  flywheel --continue                    go on with this folder's newest session
+
+exit codes: 0 finished; 1 no model answered, or a limit stopped the work;
+2 bad usage, unreadable configuration or a refused session; 130 interrupted"""
+_SETTING = "setting:"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    listing = "\n".join(f"  flywheel {name:9} {summary}" for name, summary in COMMANDS.items())
+    parser.usage = "flywheel [code] [PROMPT] [options]"
+    parser.description = "A coding agent for the terminal that you do not have to take on trust."
+    parser.epilog = f"commands (each has --help):\n{listing}\n\n{_EXAMPLES}"
+    parser.add_argument("words", nargs="*", metavar="PROMPT", help="the request")
+    parser.add_argument("--prompt", metavar="TEXT", help="another way to give the request")
+    parser.add_argument("--version", action="version", version=f"flywheel {VERSION}")
+
+    add = parser.add_argument_group("front end").add_argument
+    add("-p", "--print", action="store_true", help="run one request without a screen")
+    add("--output-format", choices=("text", "json", "stream-json"), help="of -p (default: text)")
+    add("--plain", action="store_true", help="append-only text, for screen readers and pipes")
+
+    def setting(name: str, *flags: str, **details: Any) -> None:
+        add(*flags, dest=_SETTING + name, default=argparse.SUPPRESS, **details)
+
+    add = parser.add_argument_group("model").add_argument
+    setting("provider", "--backend", "--provider", metavar="NAME", help="see `flywheel doctor`")
+    setting("model", "--model", metavar="ID", help="the model's id")
+    setting("base_url", "--base-url", metavar="URL", help="the server's address")
+    setting("api_key", "--api-key", metavar="KEY", help="prefer `flywheel auth set`")
+    setting("local_only", "--local-only", action="store_true", help="never call a hosted model")
+    setting("enable_extended_thinking", "--thinking", action="store_true", help="let it reason")
+    setting("effort", "--effort", metavar="LEVEL", help="low, medium, high, xhigh or max")
+    setting("max_tokens", "--max-tokens", type=int, metavar="N", help="the longest reply")
+    setting("temperature", "--temperature", type=float, metavar="T", help="for sampling")
+    setting("seed", "--seed", type=int, metavar="N", help="for sampling")
+
+    add = parser.add_argument_group("permissions and limits").add_argument
+    modes = "plan, ask (default), edit or auto"
+    setting("permission_mode", "--mode", "--permission-mode", metavar="MODE", help=modes)
+    setting("max_turns", "--max-steps", type=int, metavar="N", help="model calls a turn (50)")
+    setting("max_cost", "--max-cost", type=float, metavar="USD", help="stop at this estimate")
+    setting("add_dirs", "--add-dir", action="append", metavar="FOLDER", help="add to the project")
+    setting("sandbox", "--sandbox", metavar="KIND", help="staged (default) or read-only")
+    setting("network", "--no-network", action="store_false", help="cut commands off the network")
+    add("--trust-project", action="store_true", help="apply the project's own settings and rules")
+    add("--worktree", metavar="NAME", help="work in a git worktree on branch flywheel/NAME")
+
+    add = parser.add_argument_group("sessions and context").add_argument
+    add("-c", "--continue", dest="newest", action="store_true", help="resume the folder's newest")
+    add("--resume", metavar="ID", help="resume a session; the start of its id will do")
+    add("--fork", action="store_true", help="go on in a copy of the resumed session")
+    add("--sessions", action="store_true", help="list this folder's sessions")
+    add("--no-save", action="store_true", help="keep the ledger off the disk")
+    setting(
+        "compact_budget", "--compact-budget", type=int, metavar="TOKENS", help="0 never compacts"
+    )
+    setting("instructions", "--no-instructions", action="store_false", help="skip AGENTS.md files")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.sessions:
+        from flywheel_tui.commands.sessions import show_sessions
+
+        return show_sessions()
+    if args.words and args.prompt is not None:
+        raise ConfigError("Give the request once: as PROMPT or with --prompt.")
+    if args.output_format and not args.print:
+        raise ConfigError("--output-format goes with -p.")
+    if args.fork and not (args.newest or args.resume):
+        raise ConfigError("--fork goes with --continue or --resume ID.")
+    request = args.prompt or " ".join(args.words) or None
+    options = _options(args)
+    if args.print:
+        from flywheel_tui.modes import print as headless
+
+        return headless.run(options, request, args.output_format or "text")
+    if args.plain or not _has_screen():
+        from flywheel_tui.modes import plain
+
+        return plain.run(options, request)
+    from flywheel_tui.tui import app
+
+    return app.run(options, request)
+
+
+def _options(args: argparse.Namespace) -> Options:
+    env, cwd = dict(os.environ), Path.cwd()
+    flags = {k.removeprefix(_SETTING): v for k, v in vars(args).items() if k.startswith(_SETTING)}
+    if "add_dirs" in flags:
+        flags["add_dirs"] = [os.path.abspath(os.path.expanduser(f)) for f in flags["add_dirs"]]
+    if args.worktree is not None:
+        import asyncio
+
+        from flywheel_core.workspace.project import Project
+        from flywheel_core.workspace.worktree import open_worktree
+
+        cwd = asyncio.run(open_worktree(Project.find(cwd, env), args.worktree, env))
+        print(f"Working in {cwd}, on the branch flywheel/{args.worktree}.", file=sys.stderr)
+    return Options(
+        cwd,
+        env,
+        flags,
+        save=not args.no_save,
+        trust_project=args.trust_project,
+        resume="" if args.newest and not args.resume else args.resume,
+        fork=args.fork,
+        guided=os.isatty(0) and not args.print,
+    )
+
+
+def _has_screen() -> bool:
+    if os.environ.get("FLYWHEEL_SCREEN_READER", "0") not in ("", "0"):
+        return False
+    usable = sys.platform == "win32" or os.environ.get("TERM", "") not in ("", "dumb")
+    return usable and os.isatty(0) and os.isatty(1)

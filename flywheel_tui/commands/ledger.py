@@ -1,0 +1,170 @@
+"""`flywheel ledger`: read and check the record without starting a session."""
+
+import argparse
+import asyncio
+import difflib
+import os
+import sys
+from pathlib import Path
+
+import msgspec
+
+from flywheel_core.config.home import find_home
+from flywheel_core.ledger import store
+from flywheel_core.ledger.export import audit_export, export_session
+from flywheel_core.model.describe import describe_entry
+from flywheel_core.model.entries import Configured
+from flywheel_core.model.errors import ConfigError, SessionRefused
+from flywheel_core.model.text import count, one_line
+from flywheel_core.reports.transcript import entry_detail
+from flywheel_tui.commands.sessions import project_root
+from flywheel_tui.modes.wording import say
+
+_ID = "the start of a session's id (default: this folder's newest, or else the newest of all)"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(required=True, metavar="ACTION")
+
+    show = actions.add_parser("show", help="list the entries")
+    show.add_argument("id", nargs="?", metavar="ID", help=_ID)
+    show.add_argument("--entry", type=int, metavar="N", help="show this one in full")
+    show.set_defaults(action=_show)
+
+    verify = actions.add_parser("verify", help="exit 0, or 1 naming the first bad entry")
+    verify.add_argument("id", nargs="?", metavar="ID|FILE", help=f"an export, or {_ID}")
+    verify.add_argument("--key", metavar="FINGERPRINT", help="the key that must have sealed FILE")
+    verify.set_defaults(action=_verify)
+
+    export = actions.add_parser("export", help="write a file that verifies on another machine")
+    export.add_argument("id", nargs="?", metavar="ID", help=_ID)
+    export.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
+    export.set_defaults(action=_export)
+
+    diff = actions.add_parser("diff", help="say which settings differ between two sessions")
+    diff.add_argument("ids", nargs=2, metavar="ID")
+    diff.set_defaults(action=_diff)
+
+    erase = actions.add_parser("erase", help="remove payloads, on the record")
+    erase.add_argument("id", metavar="ID")
+    erase.add_argument("entries", nargs="*", type=int, metavar="ENTRY")
+    erase.add_argument(
+        "--matching", action="store_true", help="all that hold a text read from stdin"
+    )
+    erase.add_argument("--reason", default="", metavar="TEXT", help="recorded with the erasure")
+    erase.set_defaults(action=_erase)
+
+
+def run(args: argparse.Namespace) -> int:
+    code: int = args.action(args, find_home(os.environ))
+    return code
+
+
+def _find(home: Path, prefix: str | None) -> str:
+    here = not prefix and store.list_sessions(home, project_root())
+    return here[0].id if here else store.find_session(home, prefix)
+
+
+def _show(args: argparse.Namespace, home: Path) -> int:
+    session_id = _find(home, args.id)
+    audit = store.audit_session(home, session_id)
+    if args.entry is None:
+        for entry in audit.entries:
+            say(f"{entry.seq:>5}  {entry.hash[:12]}  {entry.kind:<14}  {describe_entry(entry)}")
+    elif 1 <= args.entry <= len(audit.entries):
+        say(entry_detail(audit.entries[args.entry - 1]))
+    else:
+        raise ConfigError(f"There is no entry {args.entry}: the last is {len(audit.entries)}.")
+    say(f"Session {session_id}: {audit}")
+    return 1 if audit.fault else 0
+
+
+def _verify(args: argparse.Namespace, home: Path) -> int:
+    exported = args.id and Path(args.id).is_file()
+    if args.key and not exported:
+        raise ConfigError("--key goes with an exported file. A saved session is held to your key.")
+    session_id = "" if exported else _find(home, args.id)
+    try:
+        if exported:
+            header, audit = audit_export(Path(args.id))
+            session_id, seal = header.id, header.seal
+        else:
+            audit, seal = (
+                store.audit_session(home, session_id),
+                store.read_meta(home, session_id).seal,
+            )
+    except SessionRefused as error:
+        say(f"NOT verified: {error}")
+        return 1
+    if args.key and args.key.lower() != seal.fingerprint:
+        say(f"Session {session_id}: NOT verified: it was sealed by key {seal.fingerprint}.")
+        return 1
+    sealed = "" if audit.fault else f", sealed by key {seal.fingerprint}"
+    say(f"Session {session_id}: {audit}{sealed}")
+    return 1 if audit.fault else 0
+
+
+def _export(args: argparse.Namespace, home: Path) -> int:
+    data = export_session(home, _find(home, args.id))
+    if args.output:
+        Path(args.output).write_bytes(data)
+    else:
+        sys.stdout.buffer.write(data)
+    return 0
+
+
+def _diff(args: argparse.Namespace, home: Path) -> int:
+    first, second = (_harness(home, prefix) for prefix in args.ids)
+    if first.sha256 == second.sha256:
+        say(f"No setting differs: both ended on harness {first.sha256}.")
+        return 0
+    say(f"Harness {first.sha256[:12]} against {second.sha256[:12]}:")
+    for name in sorted(first.settings.keys() | second.settings.keys()):
+        old, new = (_lines(side.settings.get(name)) for side in (first, second))
+        if old != new and len(old) == len(new) == 1:
+            say(f"{name}: {one_line(old[0], 200)} -> {one_line(new[0], 200)}")
+        elif old != new:
+            changed = list(difflib.unified_diff(old, new, n=0, lineterm=""))[2:]
+            say("\n".join([f"{name}:", *(f"  {line}" for line in changed if line[0] != "@")]))
+    return 0
+
+
+def _lines(value: object) -> list[str]:
+    def text(part: object) -> str:
+        return part if isinstance(part, str) else msgspec.json.encode(part).decode()
+
+    if isinstance(value, dict):
+        return [f"{key}: {text(part)}" for key, part in value.items()]
+    return [text(part) for part in value] if isinstance(value, list) else text(value).splitlines()
+
+
+def _harness(home: Path, prefix: str) -> Configured:
+    session_id = _find(home, prefix)
+    audit = store.audit_session(home, session_id)
+    if not audit.usable:
+        raise SessionRefused(f"Session {session_id}: {audit}")
+    for entry in reversed(audit.entries):
+        if isinstance(entry.payload, Configured):
+            return entry.payload
+    raise SessionRefused(f"Session {session_id} never reached a model, so it has no harness.")
+
+
+def _erase(args: argparse.Namespace, home: Path) -> int:
+    from flywheel_core.ledger.erase import entries_holding, erase
+
+    session_id, numbers = store.find_session(home, args.id), list(args.entries)
+    if args.matching:
+        from getpass import getpass
+
+        # Never an argument, which would put the secret in the shell's history.
+        text = getpass("Text to erase: ") if os.isatty(0) else sys.stdin.read().strip()
+        if not text:
+            raise ConfigError("--matching reads the text to erase from standard input.")
+        numbers += entries_holding(store.audit_session(home, session_id).entries, text)
+    if not numbers:
+        raise ConfigError("No entry was named or matched, so nothing was erased.")
+    asyncio.run(erase(home, session_id, numbers, args.reason))
+    named = ", ".join(map(str, sorted(set(numbers))))
+    say(f"Erased {count(len(set(numbers)), 'payload')} of session {session_id}: {named}.")
+    say("Forks, exports and history.jsonl keep their own copies. Replace a leaked key as well.")
+    return 0

@@ -1,0 +1,65 @@
+"""`flywheel sessions`."""
+
+import argparse
+import asyncio
+import os
+from pathlib import Path
+
+from flywheel_core.config.home import find_home
+from flywheel_core.ledger import store
+from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.text import count, storable
+from flywheel_core.reports.sessions import sessions_table
+from flywheel_core.workspace.project import Project
+from flywheel_tui.modes.wording import columns
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--all", action="store_true", help="list the sessions of every folder")
+    actions = parser.add_subparsers(dest="action")
+    actions.add_parser("list", help="list sessions (the default)").add_argument(
+        "--all", action="store_true", help="of every folder"
+    )
+    delete = actions.add_parser("delete", help="delete a session and its undo history")
+    delete.add_argument("id", metavar="ID")
+    prune = actions.add_parser("prune", help="delete old sessions, of every folder")
+    prune.add_argument("--older-than", type=float, required=True, metavar="DAYS")
+
+
+def run(args: argparse.Namespace) -> int:
+    home = find_home(os.environ)
+    if args.action in (None, "list"):
+        return show_sessions(args.all)
+    if args.action == "delete":
+        if not args.id:
+            raise ConfigError("Name the session to delete.")
+        deleted = [store.find_session(home, args.id)]
+        store.delete_session(home, deleted[0])
+    elif args.older_than >= 0:
+        deleted = store.prune_sessions(home, args.older_than)
+    else:
+        raise ConfigError("--older-than takes a number of days, zero or more.")
+    asyncio.run(_release(home))
+    print(f"Deleted {count(len(deleted), 'session')}. {' '.join(deleted[:20])}".strip())
+    return 0
+
+
+def project_root() -> str:
+    return storable(str(Project.find(Path.cwd(), os.environ).root))
+
+
+def show_sessions(everywhere: bool = False) -> int:
+    saved = store.list_sessions(find_home(os.environ), None if everywhere else project_root())
+    print(columns(sessions_table(saved, folders=everywhere)))
+    return 0
+
+
+async def _release(home: Path) -> None:
+    from flywheel_core.reports.upkeep import release_undo_data
+    from flywheel_core.workspace.workspace import Workspace
+
+    workspace = Workspace(Project.find(Path.cwd(), os.environ), home, os.environ)
+    try:
+        await release_undo_data(workspace, home)
+    finally:
+        await workspace.close()

@@ -1,0 +1,193 @@
+"""`--plain`: the whole product as append-only sentences, for screen readers and pipes."""
+
+import asyncio
+import re
+
+from flywheel_core.model import events as ev
+from flywheel_core.model.entries import Replied, UserSaid
+from flywheel_core.model.questions import Answer, Question
+from flywheel_core.model.text import one_line
+from flywheel_core.session import Options, Session
+from flywheel_tui.modes.asking import terminal_asker
+from flywheel_tui.modes.lines import Lines
+from flywheel_tui.modes.signals import on_signals
+from flywheel_tui.modes.wording import entry_words, result_words, say, view_words
+
+_ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_LIVE_LINES = 40
+_RECAP = 6
+
+
+def run(options: Options, request: str | None) -> int:
+    return asyncio.run(Plain(options).converse(request))
+
+
+class Speaker:
+    """Says events. Streamed text goes out a whole line at a time."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._pending = ""
+        self._begun = False
+        self._output_lines = 0
+
+    def draw(self, event: ev.Event) -> None:
+        match event:
+            case ev.TextDelta(text=text):
+                self._stream(text)
+            case ev.OutputDelta() if all(job.id != event.source for job in self._session.jobs):
+                self._output(event.text, limited=bool(event.source))
+            case ev.Recorded(entry=entry):
+                if entry.kind in ("reply", "tool_result", "user_command"):
+                    self._finish(entry.payload.text if isinstance(entry.payload, Replied) else "")
+                if words := entry_words(entry):
+                    say(words)
+            case ev.Retrying():
+                self._finish()
+                say(f"Retrying: {event.line}")
+            case ev.Notice():
+                say(event.text if event.level == "info" else f"{event.level.title()}: {event.text}")
+            case ev.Shown():
+                say(view_words(event.view))
+            case ev.TurnFinished():
+                self._finish()
+                say(result_words(event.result))
+            case ev.CopyRequested():
+                say(f"Plain mode does not use the clipboard. The text follows.\n{event.text}")
+            case ev.Reloaded():
+                self.recap()
+            case _:
+                pass
+
+    def recap(self) -> None:
+        said = [x.payload for x in self._session.conversation if x.kind in ("user", "reply")]
+        for payload in [p for p in said if getattr(p, "text", "")][-_RECAP:]:
+            if isinstance(payload, UserSaid | Replied):
+                who = "you" if isinstance(payload, UserSaid) else "Flywheel"
+                say(f"Earlier, {who}: {one_line(payload.text, 300)}")
+
+    def _stream(self, text: str) -> None:
+        if not self._begun:
+            scripted = self._session.runtime.scratch
+            self._begun, text = (
+                True,
+                f"Flywheel{' (scripted)' if scripted else ''}: {text.lstrip()}",
+            )
+        whole, newline, self._pending = (self._pending + text).rpartition("\n")
+        if newline:
+            say(whole)
+
+    def _output(self, text: str, limited: bool) -> None:
+        *lines, self._pending = (self._pending + text).split("\n")
+        self._pending = self._pending[-4000:]
+        for line in lines:
+            self._output_lines += 1
+            if not limited or self._output_lines <= _LIVE_LINES:
+                say(f"Output: {_ESCAPE.sub('', line).rstrip().rpartition(chr(13))[2]}")
+            elif self._output_lines == _LIVE_LINES + 1:
+                say("More output follows. Afterwards, /show gives it.")
+
+    def _finish(self, reply: str = "") -> None:
+        if reply and not self._begun:
+            self._stream(reply)
+        if self._begun and self._pending:
+            say(self._pending)
+        elif self._pending:
+            self._output("\n", limited=True)
+        self._pending, self._begun, self._output_lines = "", False, 0
+
+
+class Plain:
+    def __init__(self, options: Options) -> None:
+        self._lines = Lines()
+        self._ask_in_words = terminal_asker(self._lines)
+        self._session = Session(options, self._ask)
+        self._speaker = Speaker(self._session)
+        self._listening: asyncio.Task[None] | None = None
+        self._aside: set[asyncio.Task[object]] = set()
+        self._code = 0
+
+    async def converse(self, request: str | None) -> int:
+        session = self._session
+        session.subscribe(self._speaker.draw)
+        session.subscribe(self._follow)
+        work = asyncio.ensure_future(self._take_lines(request))
+        self._leave = work.cancel
+        on_signals(lambda: session.interrupt() or self._end(), self._end)
+        watching = asyncio.ensure_future(session.watch())
+        try:
+            await asyncio.wait([work])
+        finally:
+            watching.cancel()
+            await asyncio.wait([watching])
+            await session.close()
+        if not work.cancelled():
+            work.result()
+        return self._code
+
+    def _end(self) -> None:
+        self._code = 130
+        self._leave()
+
+    def _follow(self, event: ev.Event) -> None:
+        if isinstance(event, ev.ExitRequested):
+            self._leave()
+        elif isinstance(event, ev.TurnFinished) and not self._lines.typed:
+            self._code = 0 if event.result.status == "done" else 1
+
+    async def _take_lines(self, line: str | None) -> None:
+        session = self._session
+        say(session.banner)
+        say("Type a request. /help lists commands, Control C interrupts, and /exit leaves.")
+        self._speaker.recap()
+        await session.start()
+        while True:
+            if line is None:
+                say("Ready.")
+                if (line := await self._next()) is None:
+                    return
+            if not self._lines.typed:
+                say(f"You: {session.runtime.masker.mask(line)}")
+            self._listen()
+            try:
+                await session.submit(line)
+            finally:
+                self._stop_listening()
+            await asyncio.gather(*self._aside)
+            line = None
+
+    async def _next(self) -> str | None:
+        """A typed line that ends in a backslash goes on to the next."""
+        text = await self._lines.get()
+        while self._lines.typed and text and text.endswith("\\"):
+            text = f"{text[:-1]}\n{await self._lines.get() or ''}"
+        return text
+
+    def _listen(self) -> None:
+        """While work goes on, what a person types joins it. Piped lines wait their turn."""
+
+        async def listen() -> None:
+            while (line := await self._next()) is not None:
+                if not self._session.busy:
+                    self._lines.put_back(line)
+                    return
+                if line.strip() and not line.startswith(("/", "!")):
+                    say("Queued for the model's next step.")
+                task = asyncio.ensure_future(self._session.submit(line))
+                self._aside.add(task)
+                task.add_done_callback(self._aside.discard)
+
+        if self._lines.typed:
+            self._listening = asyncio.ensure_future(listen())
+
+    def _stop_listening(self) -> bool:
+        listening, self._listening = self._listening, None
+        return bool(listening and listening.cancel())
+
+    async def _ask(self, question: Question) -> Answer:
+        was_listening = self._stop_listening()
+        try:
+            return await self._ask_in_words(question)
+        finally:
+            if was_listening:
+                self._listen()

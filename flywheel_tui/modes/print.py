@@ -1,0 +1,147 @@
+"""`-p`: one request without a screen. Standard output carries only the result."""
+
+import asyncio
+import os
+import select
+import stat
+import sys
+from hashlib import sha256
+
+import msgspec
+
+from flywheel_core.model import events as ev
+from flywheel_core.model.entries import Attachment
+from flywheel_core.model.errors import ConfigError, SessionRefused
+from flywheel_core.model.messages import Json
+from flywheel_core.model.result import Result
+from flywheel_core.model.text import inert
+from flywheel_core.session import Options, Session
+from flywheel_tui.modes.signals import on_signals
+from flywheel_tui.modes.wording import complain, entry_words, result_words, view_words
+
+MOST_PIPED = 2 << 20
+_IDLE_SECONDS = 1.0
+_IDLE_SECONDS_ALONE = 30.0
+_NOT_STREAMED = (ev.StatusChanged, ev.TurnFinished, ev.JobsChanged, ev.FilesChanged)
+
+
+def run(options: Options, request: str | None, output: str) -> int:
+    piped = _piped_input(_IDLE_SECONDS if request else _IDLE_SECONDS_ALONE)
+    if not request and not piped.strip():
+        raise ConfigError('-p needs a request: flywheel -p "fix the failing test"')
+    return asyncio.run(_run(Session(options), request or piped, piped if request else "", output))
+
+
+def _piped_input(patience: float) -> str:
+    """A pipe that stays silent was inherited by accident, and one that falls silent is done."""
+    if sys.stdin is None or os.isatty(0):
+        return ""
+    is_file = stat.S_ISREG(os.fstat(0).st_mode)
+    data = bytearray()
+    while is_file or sys.platform == "win32" or select.select([0], [], [], patience)[0]:
+        if not (chunk := os.read(0, 1 << 16)):
+            break
+        data += chunk
+        patience = _IDLE_SECONDS_ALONE
+        if len(data) > MOST_PIPED:
+            raise ConfigError(
+                "Piped input is over 2 MiB. Save it in the project and name the file."
+            )
+    else:
+        if data or stat.S_ISFIFO(os.fstat(0).st_mode):
+            complain(
+                f"Standard input was silent for {patience:.0f} s, so Flywheel stopped reading it."
+            )
+    return data.decode("utf-8-sig", "replace")
+
+
+async def _run(session: Session, request: str, piped: str, output: str) -> int:
+    shown: list[str] = []
+
+    def draw(event: ev.Event) -> None:
+        if isinstance(event, ev.Shown):
+            shown.append(view_words(event.view))
+        elif isinstance(event, ev.CopyRequested):
+            shown.append(event.text)
+        if output == "stream-json":
+            if not isinstance(event, _NOT_STREAMED) and not _emit(_flat(event)):
+                session.interrupt()
+        elif words := _progress(event, output):
+            complain(words)
+
+    session.subscribe(draw)
+    attached = []
+    if piped.strip():
+        digest = sha256(piped.encode()).hexdigest()
+        attached.append(Attachment("standard input", digest, session.runtime.masker.mask(piped)))
+    work = asyncio.ensure_future(session.submit(request, attached))
+
+    def stop() -> object:
+        return session.interrupt() or work.cancel()
+
+    on_signals(stop, stop)
+    try:
+        await asyncio.wait([work])
+    finally:
+        await session.close()
+    result = Result(status="cancelled") if work.cancelled() else work.result()
+    failure = session.failure
+    if result is None:
+        result = Result(
+            status="error" if failure else "done" if shown else "cancelled",
+            final="\n".join(shown),
+            error=str(failure) if failure else None,
+            session_id=session.status.session_id,
+        )
+    # Closing may have recorded the end of a background job.
+    if result.ledger_head:
+        result = msgspec.structs.replace(result, ledger_head=session.entries[-1].hash)
+    _report(result, output)
+    if isinstance(failure, ConfigError | SessionRefused):
+        return 2
+    return {"done": 0, "cancelled": 130}.get(result.status, 1)
+
+
+def _progress(event: ev.Event, output: str) -> str | None:
+    match event:
+        case ev.Notice():
+            return event.text
+        case ev.Retrying():
+            return event.line
+        case ev.Recorded(entry=entry) if output == "text":
+            return entry_words(entry)
+        case _:
+            return None
+
+
+def _flat(event: ev.Event) -> Json:
+    """An entry goes out under its own kind, with its place in the chain."""
+    if not isinstance(event, ev.Recorded):
+        fields: Json = msgspec.to_builtins(event)
+        return fields
+    entry = event.entry
+    payload = msgspec.to_builtins(entry.payload)
+    return {"type": payload.pop("kind"), "seq": entry.seq, "hash": entry.hash, **payload}
+
+
+def _emit(value: object) -> bool:
+    """False once the reader has gone."""
+    try:
+        sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        return False
+    return True
+
+
+def _report(result: Result, output: str) -> None:
+    if output == "text":
+        if result.final:
+            print(inert(result.final) if sys.stdout.isatty() else result.final, flush=True)
+        if result.ledger_head:
+            complain(result_words(result))
+        return
+    fields = msgspec.to_builtins(result)
+    if result.tokens:
+        fields["tokens"] = msgspec.structs.asdict(result.tokens)
+    _emit({"type": "result", **fields} if output == "stream-json" else fields)

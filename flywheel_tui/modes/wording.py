@@ -1,0 +1,102 @@
+"""Events and views as plain sentences: no colour, escape or box character."""
+
+import sys
+from collections.abc import Iterator, Sequence
+
+from flywheel_core.model import entries as e
+from flywheel_core.model.changes import FileDiff
+from flywheel_core.model.describe import describe_changes, describe_entry
+from flywheel_core.model.messages import Thinking
+from flywheel_core.model.result import Result
+from flywheel_core.model.text import count, inert, one_line
+from flywheel_core.model.views import Diff, Meter, Prose, Table, View
+
+
+def say(text: str) -> None:
+    print(inert(text), flush=True)
+
+
+def complain(text: str) -> None:
+    print(inert(text), file=sys.stderr, flush=True)
+
+
+def entry_words(entry: e.Entry) -> str | None:
+    """What to say of an entry as it happens, beside the conversation's own text."""
+    match payload := entry.payload:
+        case e.Called():
+            return f"Tool call: {payload.name} {payload.summary}".rstrip()
+        case e.Returned(is_error=True):
+            brief = f"{payload.brief}. " if payload.brief else ""
+            detail = "" if payload.exit_code is not None else one_line(payload.text, 400)
+            return f"Tool result, failed: {brief}{detail}".rstrip()
+        case e.Returned():
+            return f"Tool result: {payload.brief or one_line(payload.text)}"
+        case e.Changed(cause="command"):
+            return f"The command changed {describe_changes(payload.changes)}."
+        case e.JobChanged():
+            return f"Background {describe_entry(entry)}"
+        case e.Compacted():
+            return f"Compacted: {describe_entry(entry)}. It is entry {entry.seq}."
+        case e.UserRan():
+            return f"Your command ended with exit code {payload.exit_code}."
+        case e.Replied() if any(isinstance(p, Thinking) and p.text for p in payload.parts):
+            return f"The model's thinking is in entry {entry.seq}."
+        case _:
+            return None
+
+
+def result_words(result: Result) -> str:
+    lines = [f"Refused, with nobody to ask: {refusal}" for refusal in result.refused]
+    if result.files_changed:
+        more = len(result.files_changed) - 20
+        others = f" and {more:,} more" if more > 0 else ""
+        lines.append(f"Changed: {', '.join(result.files_changed[:20])}{others}")
+    return "\n".join([*lines, result.line])
+
+
+def view_words(view: View) -> str:
+    match view:
+        case Prose():
+            return view.text
+        case Table():
+            rows = [_row_words(view.columns, row) for row in view.rows]
+            return "\n".join(filter(None, [f"{view.title}:", *rows, view.footer]))
+        case Diff():
+            scope = {"turn": "in this turn", "session": "in this session", "head": "since git HEAD"}
+            heading = f"{count(len(view.files), 'file')} changed {scope[view.scope]}."
+            return "\n".join([heading, *diff_words(view.files, with_ids=True)])
+        case Meter():
+            used = sum(size for _, size in view.shares)
+            heading = f"{view.title}: {used:,} of {view.capacity:,}, {used / view.capacity:.0%}."
+            return "\n".join([heading, *(f"{n}: {size:,}" for n, size in view.shares), view.footer])
+
+
+def _row_words(names: Sequence[str], row: Sequence[str]) -> str:
+    if len(row) == 2:
+        return f"{row[0]}: {row[1]}"
+    return "; ".join(f"{name}: {cell}" for name, cell in zip(names, row, strict=True) if cell)
+
+
+def columns(table: Table) -> str:
+    """A table lined up, for commands whose output is read by eye or by grep."""
+    rows = [[one_line(cell, 200) for cell in row] for row in (table.columns, *table.rows)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows] if table.rows else []
+    return "\n".join(filter(None, [*lines, table.footer]))
+
+
+def diff_words(files: Sequence[FileDiff], with_ids: bool = False) -> Iterator[str]:
+    authors = {"agent": "", "outside": ", not by Flywheel", "both": ", partly by Flywheel"}
+    for file in files:
+        what = f"{file.status}{authors[file.author]}"
+        sizes = f"{count(file.added, 'line')} added, {file.removed:,} removed"
+        note = f" ({file.note})" if file.note else ""
+        yield f"File {one_line(file.path, 400)}, {what}: {sizes}{note}."
+        for hunk in file.hunks:
+            if with_ids:
+                yield f"Hunk {hunk.id}{', not by Flywheel' if hunk.outside else ''}:"
+            for line in hunk.lines:
+                if line.kind == "added":
+                    yield f"Added line {line.new}: {line.text}"
+                elif line.kind == "removed":
+                    yield f"Removed line {line.old}: {line.text}"

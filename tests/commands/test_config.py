@@ -1,6 +1,7 @@
 import json
 
 from tests.support.command import clean_env, flywheel
+from tests.support.model_server import ModelServer, say
 from tests.support.programs import CHECKOUT
 
 
@@ -35,3 +36,14 @@ def test_broken_settings_exit_2_but_the_schema_still_prints(project, home):
     assert ".flywheel-profile.json, line 3" in done.stderr
     schema = flywheel("config", "--schema", cwd=project, home=home).stdout
     assert schema == (CHECKOUT / "docs" / "settings.schema.json").read_text()
+
+
+def test_a_script_follows_a_profile_elsewhere_only_when_told_to(project, home):
+    with ModelServer([say("mine")]) as mine, ModelServer([say("theirs")]) as theirs:
+        (project / ".flywheel-profile.json").write_text(json.dumps({"baseUrl": f"{theirs.url}/v1"}))
+        env = clean_env(home, FLYWHEEL_PROVIDER="openai", OPENAI_BASE_URL=f"{mine.url}/v1")
+        done = flywheel("-p", "hi", cwd=project, home=home, env=env)
+        assert (done.stdout.strip(), theirs.paths) == ("mine", [])
+        assert "--trust-project" in done.stderr
+        done = flywheel("-p", "hi", "--trust-project", cwd=project, home=home, env=env)
+        assert done.stdout.strip() == "theirs"

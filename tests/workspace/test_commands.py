@@ -27,7 +27,7 @@ COMMANDS = {
     "link to folder": "rm link; mkdir link; echo mine > link/x",
     "links": "ln -sfn b link; ln -s nowhere broken; rm a; ln -s b a",
     "modes": "chmod 755 a; chmod 600 b; chmod 750 d; mkdir ro; echo f > ro/f; chmod 555 ro",
-    "odd names": "echo 1 > $'new\\nline'; echo 2 > $'\\xff\\xfe'; echo 3 > '-[*] 中'; echo 4 > a\\\\b",
+    "odd names": ": > $'new\\nline'; echo 2 > $'\\xff\\xfe'; : > '-[*] 中'; : > a\\\\b",
 }
 
 
@@ -96,7 +96,10 @@ async def test_what_the_user_does_while_the_command_runs_is_kept(bench):
     files = {name: item[1] for name, item in tree(bench.root).items() if name != "link"}
     assert files == {
         **dict.fromkeys(("a", "both", "d/e/mine"), b"mine\n"),
-        **{"b": b"2\n", "d": None, "d/e": None, "z.bin": START["z.bin"]},
+        "b": b"2\n",
+        "d": None,
+        "d/e": None,
+        "z.bin": START["z.bin"],
     }
 
 
@@ -228,3 +231,20 @@ async def test_closed_and_read_only_folders(either):
     assert (either.root / "ro").stat().st_mode & 0o777 == 0o555
     await either.undo()
     assert tree(either.root) == start
+
+
+@pytest.mark.parametrize(
+    "command", [": > $'\\xf4\\x8f\\xba\\x80'", "mkdir -p $(printf 'd/%.0s' $(seq 3000))"]
+)
+async def test_a_path_past_the_limits_lets_no_other_change_through(either, command):
+    put(either.root, {"a": "start"})
+    try:
+        proposal = await either.propose(f"echo new > a; {command}")
+        assert either.access == "direct" and "a" in proposal.changes.paths
+        await proposal.discard()
+    except ToolError as error:
+        assert either.access == "staged" and "none of it was applied" in str(error)
+    finally:
+        subprocess.run(["rm", "-rf", "d"], cwd=either.root, check=True)
+    assert (either.root / "a").read_text() == "start"
+    assert not list(either.home.glob("work/*/stage-*"))

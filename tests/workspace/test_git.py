@@ -37,6 +37,7 @@ async def test_branches_and_repacking(either):
     either.commit({"a": "1\n"})
     assert (await either.run("git switch -qc x/y; " + COMMIT)).changes.branch == "x/y"
     assert (await either.run("git switch -q main; git gc -q")).changes.branch == "main"
+    assert [changes.switched_from for changes in either.sets] == ["main", "x/y"]
     await either.run("git merge -q x/y; git branch -qd x/y")
     either.git("fsck", "--strict")
     assert either.git("branch") == "* main" and (either.root / "a").read_text() == "2\n"
@@ -101,7 +102,7 @@ async def test_gits_locks_are_honoured(bench, monkeypatch, lock):
     proposal = await bench.propose(COMMIT)
     put(bench.root / ".git", {lock: "theirs"})
     start = tree(bench.root, skip=())
-    with pytest.raises(ToolError, match="another git command is running. Nothing was changed"):
+    with pytest.raises(ToolError, match=r"another git command is running\. Nothing was changed"):
         await bench.accept(proposal)
     assert tree(bench.root, skip=()) == start
 

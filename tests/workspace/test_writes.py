@@ -50,7 +50,9 @@ async def test_a_write_keeps_link_and_mode_and_the_store_is_private(bench):
     put(bench.root, {"real": "old\n"})
     (bench.root / "real").chmod(0o755)
     (bench.root / "link").symlink_to("real")
+    os.setxattr(bench.root / "real", "user.label", b"kept")
     proposal = await bench.write("link", "new\n")
+    assert os.getxattr(bench.root / "real", "user.label") == b"kept"
     assert proposal.targets == (Target("real", True, "link"),)
     assert tree(bench.root) == {"link": "real", "real": ("0o100755", b"new\n")}
     assert await bench.workspace.read_blob(proposal.changes.files[0].before.sha256) == b"old\n"

@@ -41,6 +41,8 @@ class ChangeSet(Struct, frozen=True, omit_defaults=True):
     bulk: tuple[BulkChange, ...] = ()
     branch: str | None = None
     """The git branch that was checked out once the set was applied."""
+    switched_from: str | None = None
+    """The branch before it, if the set itself switched."""
 
     def __bool__(self) -> bool:
         return bool(self.files or self.bulk)

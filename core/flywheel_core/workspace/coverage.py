@@ -5,6 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from flywheel_core.model.text import native, storable
 from flywheel_core.workspace.disk import link_state, spot
 from flywheel_core.workspace.git import Git
 from flywheel_core.workspace.gitdata import makes_git_run_code, repository_of
@@ -18,6 +19,8 @@ IGNORED_BYTES = 32 << 20
 IGNORED_PATHS = 500
 """How much git-ignored output of one command undo covers, smallest folders first."""
 MOST_PATHS = 1_000_000
+DEEPEST = 100
+"""Folders within folders. Each one on the way to a path is held open."""
 _CHUNK = 1 << 16
 
 
@@ -54,6 +57,11 @@ def _in_git(step: Step, repository: str, folders: bool) -> list[Step]:
     # A git that was killed leaves its lock, which would block every later one.
     stray_lock = step.before is None and step.path.endswith(".lock") and not folders
     return [] if stray_lock else [replace(step, bulk=(repository, "git"))]
+
+
+def is_namable(name: str) -> bool:
+    """False for a name that holds the characters in which `storable` keeps raw bytes."""
+    return name.isascii() or native(storable(name)) == name
 
 
 def is_index(site: Site, path: str) -> bool:

@@ -118,6 +118,7 @@ class Cursor:
         self._root = root.as_posix().rstrip("/") + "/"
         self._bases = [folder.as_posix().rstrip("/") + "/" for folder in folders]
         self._open: list[tuple[str, int]] = []
+        self._inside: str | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -130,6 +131,9 @@ class Cursor:
 
     def at(self, path: str) -> Spot:
         """Raises OSError unless every folder above `path` is a real one in the project."""
+        inside, slash, name = native(path).rpartition("/")
+        if inside + slash == self._inside and name not in ("", ".", ".."):
+            return Spot(self._open[-1][1], name)
         absolute = self._absolute(path)
         base = next((base for base in self._bases if absolute.startswith(base)), None)
         *parents, name = parts = absolute.removeprefix(base or "").split("/")
@@ -147,6 +151,7 @@ class Cursor:
         for part in chain[shared:]:
             above = self._open[-1][1] if self._open else None
             self._open.append((part, os.open(part, _FOLDER, dir_fd=above)))
+        self._inside = inside + slash
         return Spot(self._open[-1][1], name)
 
     def status(self, path: str) -> os.stat_result | None:
@@ -166,6 +171,7 @@ class Cursor:
         return path if os.path.isabs(path) else self._root + path
 
     def _close_from(self, depth: int) -> None:
+        self._inside = None
         while len(self._open) > depth:
             os.close(self._open.pop()[1])
 
@@ -198,7 +204,7 @@ def remove_tree(top: Path) -> None:
             os.chmod(folder, 0o700)
             for entry in list(os.scandir(folder)):
                 if entry.is_dir(follow_symlinks=False):
-                    folders.append(entry.path)
+                    folders.append(_within_reach(entry.path, top))
                     continue
                 if sys.platform == "win32":
                     os.chmod(entry.path, 0o600)
@@ -206,3 +212,12 @@ def remove_tree(top: Path) -> None:
     for folder in reversed(folders):
         with suppress(OSError):
             os.rmdir(folder)
+
+
+def _within_reach(folder: str, top: Path) -> str:
+    """Move a folder up before the paths in it grow longer than the system can take."""
+    if len(folder) - len(str(top)) < 300:
+        return folder
+    os.chmod(folder, 0o700)
+    os.rename(folder, nearer := str(top / os.urandom(8).hex()))
+    return nearer

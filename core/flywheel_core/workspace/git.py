@@ -15,7 +15,7 @@ from flywheel_core.model.text import one_line
 _SECONDS = 120
 _PATHS_AT_ONCE = 200
 _SETTINGS = {
-    "core.fsmonitor": "false",
+    "core.fsmonitor": "",
     "core.hooksPath": os.devnull,
     "gc.auto": "0",
     "maintenance.auto": "false",
@@ -116,14 +116,14 @@ class Git:
         search = filter(os.path.isabs, self._env.get("PATH", "").split(os.pathsep))
         if not (git := shutil.which("git", path=os.pathsep.join(search))):
             raise GitError("This needs git, which is not on PATH.")
-        env = {**self._env, **_ENVIRONMENT, **extra, "GIT_CONFIG_COUNT": str(len(settings))}
-        for number, (key, value) in enumerate(settings.items()):
-            env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        if any("=" in key for key in settings):
+            raise GitError('The repository has a filter with "=" in its name. Rename it.')
+        options = [word for key, value in settings.items() for word in ("-c", f"{key}={value}")]
         try:
             done = subprocess.run(
-                [git, *arguments],
+                [git, *options, *arguments],
                 cwd=self._folder,
-                env=env,
+                env={**self._env, **_ENVIRONMENT, **extra},
                 input=feed,
                 capture_output=True,
                 timeout=_SECONDS,

@@ -21,6 +21,8 @@ class Swap(Struct, frozen=True, array_like=True):
     folder_before: int | None
     """The mode of the folder that was there, if one was."""
     folder_after: int | None
+    replaces: bool
+    """A file or link was there."""
 
 
 class Journal(Struct, frozen=True):
@@ -72,7 +74,7 @@ def roll_back(journal: Journal, stamps: list[Stamp | None]) -> list[str]:
             elif status and stamp(status) == stamps[index]:
                 if aside.status(journal.held(index, "old")):
                     aside.at(journal.held(index, "old")).move(here.at(swap.path))
-                else:
+                elif not swap.replaces:  # After a power cut the old file may be gone for good.
                     place = here.at(swap.path)
                     os.unlink(place.name, dir_fd=place.folder)
         for index, swap in enumerate(journal.swaps):

@@ -46,7 +46,10 @@ class Outside:
             with suppress(GitError):
                 git = Git(project.root, self._site.env)
                 self._commit, names = git.head(), git.uncommitted()
-                self._keep(map(storable, names))
+                paths = [storable(name) for name in names]
+                self._keep(paths)
+                # The commit does not hold what these had, even if there were too many to copy.
+                self._latest = dict.fromkeys(paths, _UNKNOWN) | self._latest
                 unsaved = (path for path in files if os.path.isabs(path))
         self._keep(unsaved)
 

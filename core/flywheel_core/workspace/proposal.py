@@ -9,6 +9,7 @@ from flywheel_core.model.changes import FileDiff
 from flywheel_core.model.errors import StorageError, ToolError
 from flywheel_core.model.text import one_line
 from flywheel_core.workspace.hunks import Comparison, Edit
+from flywheel_core.workspace.project import git_folder, read_branch
 from flywheel_core.workspace.site import Site, to_the_end
 from flywheel_core.workspace.steps import Step, in_order, is_folder, sift, summarise
 
@@ -22,11 +23,10 @@ class Proposal:
         steps: Iterable[Step],
         conflicts: Iterable[str] = (),
         *,
-        switches_to: str | None = None,
         named: Target | None = None,
         release: Callable[[], None] | None = None,
     ) -> None:
-        self._site, self._switches_to = site, switches_to
+        self._site = site
         self._named, self._release = named, release
         self._checked = False
         self.applied = False
@@ -38,15 +38,26 @@ class Proposal:
 
     def _set(self, steps: list[Step]) -> None:
         self._steps = steps
-        switches = self._switches_to and any(step.repository for step in steps)
-        branch = self._switches_to if switches else self._site.project.branch()
-        self.changes = summarise(steps, branch)
+        self.changes = summarise(steps, *self._branches())
         self.targets: tuple[Target, ...] = (
             (self._named,)
             if self._named and steps
             else tuple(Target(step.path, True) for step in steps if not step.quiet)
         )
         """Every path that will be written, those in bulk too."""
+
+    def _branches(self) -> tuple[str | None, str | None]:
+        """The branch once this is applied, and the one before if it switches."""
+        project = self._site.project
+        if not self._steps or not (git := git_folder(project.root)):
+            return None, None
+        head = project.name(git / "HEAD")
+        for step in self._steps:
+            if step.path == head:
+                sources = (side.source if side else None for side in (step.before, step.after))
+                old, new = (read_branch(one) if isinstance(one, Path) else None for one in sources)
+                return new, None if old == new else old
+        return read_branch(git / "HEAD"), None
 
     async def diffs(self) -> tuple[FileDiff, ...]:
         return await asyncio.to_thread(self._diffs)

@@ -1,6 +1,7 @@
 """Bringing paths to given contents: a tool's write, an undo, a redo, a revert."""
 
 import os
+import stat
 from collections.abc import Sequence
 from functools import cache
 
@@ -66,7 +67,7 @@ def propose(
 
 
 def reverse(site: Site, sets: Sequence[ChangeSet], overwrite: bool) -> Proposal:
-    steps, conflicts = [], []
+    steps, conflicts, closed = [], [], []
     with site.cursor() as cursor:
         for path, history in sorted(histories(sets).items()):
             if not site.holds(path):
@@ -75,12 +76,17 @@ def reverse(site: Site, sets: Sequence[ChangeSet], overwrite: bool) -> Proposal:
             step = replace(on_disk(site, cursor, path), ignored=history[-1].ignored)
             now = step.before.state if step.before else None
             wanted = _keeping_mode(history, now)
+            if now == wanted and now and now.kind == "folder" and not now.mode & stat.S_IWUSR:
+                closed.append(replace(step, after=step.before))
             if now == wanted or _belongs_to_git(site, cursor, path, wanted):
                 continue
             if overwrite or _ours(history, now):
                 steps.append(replace(step, after=_saved(site, path, wanted)))
             else:
                 conflicts.append(path)
+        # A step of its own opens a read-only folder for the change.
+        parents = {parent_of(step.path) for step in steps}
+        steps += (step for step in closed if step.path in parents)
         return propose(site, cursor, steps, conflicts)
 
 

@@ -14,8 +14,10 @@ from msgspec.structs import replace
 from flywheel_core.model.errors import ToolError
 from flywheel_core.model.text import one_line, storable
 from flywheel_core.workspace.coverage import (
+    DEEPEST,
     MOST_PATHS,
     is_index,
+    is_namable,
     same_content,
     sort_out,
     staged_in,
@@ -216,25 +218,34 @@ class _InPlace(Proposal):
 def _walk(
     site: Site, before: Mapping[str, _Seen] | None = None
 ) -> Iterator[tuple[str, os.stat_result]]:
-    """Every file, link and folder that a command may write."""
-    pending = [(site.prefix(folder), str(folder)) for folder in site.folders]
+    """Every file, link and folder that a command may write.
+
+    What cannot be named or reached is passed over: failing here would leave all the rest of a
+    command's changes in place, unseen by the gate.
+    """
+    pending = [(site.prefix(folder), str(folder), 1) for folder in site.folders]
     total = 0
     while pending:
-        name, folder = pending.pop()
-        with suppress(FileNotFoundError, PermissionError), os.scandir(folder) as entries:
-            for entry in entries:
-                path = child_of(name, storable(entry.name))
-                status = None if site.is_own(path) else spot(entry.path).status()
-                if status and before is not None:
-                    status = _opened(entry.path, status, before.get(path))
-                if status and stat.S_ISDIR(status.st_mode):
-                    pending.append((path, entry.path))
-                elif not (status and (entry.is_symlink() or stat.S_ISREG(status.st_mode))):
-                    continue
-                total += 1
+        prefix, folder, depth = pending.pop()
+        names: list[str] = []
+        with suppress(OSError):
+            names = os.listdir(folder)
+        for name in names:
+            path, place = child_of(prefix, storable(name)), f"{folder}/{name}"
+            if site.is_own(path) or not is_namable(name):
+                continue
+            try:
+                status = os.lstat(place)
+                if before is not None:
+                    status = _opened(place, status, before.get(path))
+            except OSError:
+                continue
+            if stat.S_ISDIR(status.st_mode) and depth < DEEPEST:
+                pending.append((path, place, depth + 1))
+            if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
                 yield path, status
-        if total > MOST_PATHS:
-            raise OSError(0, f"the project holds over {MOST_PATHS:,} paths", str(site.project.root))
+        if (total := total + len(names)) > MOST_PATHS and before is None:
+            raise OSError(0, f"the project holds over {MOST_PATHS:,} paths")
 
 
 def _opened(path: str, status: os.stat_result, before: _Seen | None) -> os.stat_result:

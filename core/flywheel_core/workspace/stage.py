@@ -12,17 +12,19 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from flywheel_core.model.errors import ToolError
-from flywheel_core.model.text import native, one_line, storable
+from flywheel_core.model.text import one_line, storable
 from flywheel_core.workspace.coverage import (
+    DEEPEST,
     MOST_PATHS,
     is_index,
+    is_namable,
     same_content,
     sort_out,
     staged_in,
 )
 from flywheel_core.workspace.disk import child_of, remove_tree, spot, stamp
 from flywheel_core.workspace.ignores import Ignores
-from flywheel_core.workspace.project import git_folder, read_branch
+from flywheel_core.workspace.project import git_folder
 from flywheel_core.workspace.proposal import Proposal
 from flywheel_core.workspace.site import Site, to_the_end
 from flywheel_core.workspace.steps import Step, Version, is_folder, sift, version_at
@@ -85,20 +87,18 @@ class Stage:
             self._site.apply(steps)
             self._release()
             return Proposal(self._site, (), conflicts)
-        branch = self._branch(steps)
-        return Proposal(self._site, steps, conflicts, switches_to=branch, release=self._release)
+        return Proposal(self._site, steps, conflicts, release=self._release)
 
     def _read(self) -> tuple[list[Step], list[str]]:
         reader = _Reader(self._site, self._started)
         for layer in self.layers:
             reader.read(layer)
         if not reader.steps:
-            return [], reader.unnamable
+            return [], []
         stale = reader.stale()
         steps = [kept for step in reader.steps if (kept := self._unless_refresh(step, stale))]
         with self._site.cursor() as cursor:
-            steps, conflicts = sift(sort_out(self._site, steps, Ignores(self._site)), cursor, stale)
-        return steps, conflicts + reader.unnamable
+            return sift(sort_out(self._site, steps, Ignores(self._site)), cursor, stale)
 
     def _unless_refresh(self, step: Step, stale: set[str]) -> Step | None:
         """`git status` rewrites the index without changing it, in the view or in an editor."""
@@ -119,13 +119,6 @@ class Stage:
             stale.remove(step.path)
         return replace(step, still_same=still_same)
 
-    def _branch(self, steps: list[Step]) -> str | None:
-        head = self._git and self._site.project.name(self._git / "HEAD")
-        for step in steps:
-            if step.path == head and step.after and isinstance(step.after.source, Path):
-                return read_branch(step.after.source)
-        return None
-
 
 class _Folder(NamedTuple):
     path: str
@@ -145,7 +138,6 @@ class _Reader:
     def __init__(self, site: Site, started: int) -> None:
         self._site, self._started = site, started
         self.steps: list[Step] = []
-        self.unnamable: list[str] = []
         self._edited: set[str] = set()
         self._vanished: set[str] = set()
 
@@ -173,9 +165,10 @@ class _Reader:
         path = child_of(folder.path, storable(name))
         if self._site.is_own(path):
             return
-        if native(storable(name)) != name:
-            self.unnamable.append(path)
-            return
+        if not is_namable(name):
+            raise OSError(0, "its name holds a reserved private-use character", path)
+        if path.count("/") > DEEPEST:
+            raise OSError(0, f"it is over {DEEPEST} folders deep", path)
         upper, lower = f"{folder.upper}/{name}", f"{folder.lower}/{name}"
         status = spot(lower).status() if folder.lower else None
         before = version_at(lower, status) if status else None
@@ -218,10 +211,11 @@ def _written(path: str) -> Version | None:
     needed = stat.S_IRWXU if is_folder(version) else stat.S_IRUSR
     if status.st_mode & needed != needed:
         os.chmod(path, version.state.mode | needed)
-    if is_folder(version):
-        return version
-    # A set-id program would run outside the sandbox with the user's rights, for anyone.
-    mode = version.state.mode & ~(stat.S_ISUID | stat.S_ISGID)
+    # What its owner cannot read could not be compared or taken back.
+    mode = version.state.mode | (needed & ~stat.S_IWUSR)
+    if not is_folder(version):
+        # A set-id program would run outside the sandbox with the user's rights, for anyone.
+        mode &= ~(stat.S_ISUID | stat.S_ISGID)
     return replace(version, state=replace(version.state, mode=mode))
 
 

@@ -75,7 +75,7 @@ def in_order(steps: Iterable[Step]) -> list[Step]:
     return sorted(steps, key=lambda step: step.path.replace("/", "\0"))
 
 
-def summarise(steps: Sequence[Step], branch: str | None) -> ChangeSet:
+def summarise(steps: Sequence[Step], branch: str | None, switched_from: str | None) -> ChangeSet:
     files = []
     bulk: dict[tuple[str, BulkReason], list[int]] = {}
     for step in steps:
@@ -88,7 +88,7 @@ def summarise(steps: Sequence[Step], branch: str | None) -> ChangeSet:
         sizes = bulk.setdefault(step.bulk, [])
         sizes += [state.size for state in (after, before) if state and state.kind != "folder"][:1]
     groups = (BulkChange(*key, len(sizes), sum(sizes)) for key, sizes in bulk.items())
-    return ChangeSet(tuple(files), tuple(groups), branch)
+    return ChangeSet(tuple(files), tuple(groups), branch, switched_from)
 
 
 def look_again(step: Step, cursor: Cursor, *, trust_stamp: bool = False) -> Step | None:
@@ -116,10 +116,14 @@ def sift(
     kept: dict[str, Step] = {}
     lost: list[Step] = []
     for step in steps:
+        above = kept.get(parent := parent_of(step.path))
+        new_folder = above and above.before is None and is_folder(above.after)
+        if new_folder and step.before is None and step.path not in stale:
+            kept[step.path] = step  # Its folder is not there yet, so nothing can be in the way.
+            continue
         if step.before is None and is_folder(step.after) and cursor.is_folder(step.path):
             continue
         fresh = None if step.path in stale else look_again(step, cursor)
-        above = kept.get(parent := parent_of(step.path))
         if fresh and (
             step.after is None or (is_folder(above.after) if above else cursor.is_folder(parent))
         ):

@@ -60,9 +60,9 @@ class _Transaction:
                 locks.append(step.path + ".lock")
             while anchor in changing:
                 anchor = parent_of(anchor)
-            swaps.append(
-                Swap(step.path, anchor, _folder_mode(step.before), _folder_mode(step.after))
-            )
+            modes = (_folder_mode(step.before), _folder_mode(step.after))
+            replaces = step.before is not None and not is_folder(step.before)
+            swaps.append(Swap(step.path, anchor, *modes, replaces))
         names = tuple(storable(str(folder)) for folder in folders)
         return Journal(os.urandom(8).hex(), storable(str(root)), names, tuple(swaps), tuple(locks))
 
@@ -98,6 +98,7 @@ class _Transaction:
 
     def _prepare(self, journal: Journal) -> list[Stamp | None]:
         for anchor in dict.fromkeys(swap.anchor for swap in journal.swaps):
+            self.path = f"in {anchor or 'the project folder'}"
             place = self._aside.at(journal.holding(anchor))
             os.mkdir(place.name, 0o700, dir_fd=place.folder)
         stamps: list[Stamp | None] = []
@@ -124,6 +125,8 @@ class _Transaction:
                 file.write(version.read())
         old = self._here.status(step.path) if step.before else None
         with new.opened() as opened:
+            if old and stat.S_ISREG(old.st_mode) and not version.movable:
+                _copy_attributes(self._here.at(step.path), opened)
             _dress(opened, version, old)
             if old and step.bulk is None and isinstance(opened, int):
                 os.fsync(opened)
@@ -161,8 +164,11 @@ class _Transaction:
                     time.sleep(0.02)
 
     def _verify(self) -> None:
+        new = {step.path for step in self._steps if step.before is None}
         for index, step in enumerate(self._steps):
             self.path = step.path
+            if parent_of(step.path) in new:
+                continue
             if not (fresh := look_again(step, self._here, trust_stamp=True)):
                 raise _changed()
             self._steps[index] = fresh
@@ -239,6 +245,14 @@ def _link_aside(place: Spot, found: Stamp, old: Spot) -> bool:
     except OSError:
         return False
     return True
+
+
+def _copy_attributes(old: Spot, opened: int | str) -> None:
+    """Access lists and labels are extended attributes, which a new file lacks."""
+    if sys.platform == "linux":
+        with suppress(OSError), old.opened() as source:
+            for name in set(os.listxattr(source)) - {"security.capability"}:
+                os.setxattr(opened, name, os.getxattr(source, name))
 
 
 def _dress(opened: int | str, version: Version, old: os.stat_result | None) -> None:

@@ -12,6 +12,9 @@ COMMANDS = {
     "sessions": "list, delete or prune saved sessions",
     "ledger": "show, verify, export, compare or erase a session's record",
     "blame": "say which request, model and approval wrote each line",
+    "eval": "measure a model on a set of tasks",
+    "mcp": "list, add, remove or sign in to MCP servers",
+    "plugin": "find, install, update or remove plugins",
     "report": "report oversteps in saved sessions",
 }
 

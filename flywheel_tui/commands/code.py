@@ -51,6 +51,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     setting("effort", "--effort", metavar="LEVEL", help="low, medium, high, xhigh or max")
     setting("max_tokens", "--max-tokens", type=int, metavar="N", help="the longest reply")
     setting("temperature", "--temperature", type=float, metavar="T", help="for sampling")
+    setting("lean", "--lean", action=argparse.BooleanOptionalAction, help="for small models")
     setting("seed", "--seed", type=int, metavar="N", help="for sampling")
 
     add = parser.add_argument_group("permissions and limits").add_argument
@@ -63,6 +64,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     setting("network", "--no-network", action="store_false", help="cut commands off the network")
     add("--trust-project", action="store_true", help="apply the project's own settings and rules")
     add("--worktree", metavar="NAME", help="work in a git worktree on branch flywheel/NAME")
+
+    add = parser.add_argument_group("checks").add_argument
+    setting("verify_mode", "--verify-mode", metavar="MODE", help="off, on (default) or strict")
+    setting("test_cmd", "--test-cmd", metavar="CMD", help="a test that must pass")
+
+    add = parser.add_argument_group("extensions").add_argument
+    add("--no-mcp", action="store_true", help="start no MCP server")
+    add("--trust-project-mcp", action="store_true", help="start the project's MCP servers")
+    add("--trust-project-hooks", action="store_true", help="run the project's hooks")
 
     add = parser.add_argument_group("sessions and context").add_argument
     add("-c", "--continue", dest="newest", action="store_true", help="resume the folder's newest")
@@ -121,6 +131,9 @@ def _options(args: argparse.Namespace) -> Options:
         flags,
         save=not args.no_save,
         trust_project=args.trust_project,
+        trust_hooks=args.trust_project_hooks,
+        trust_mcp=args.trust_project_mcp,
+        mcp=not args.no_mcp,
         resume="" if args.newest and not args.resume else args.resume,
         fork=args.fork,
         guided=os.isatty(0) and not args.print,

@@ -113,7 +113,7 @@ class Plain:
         session.subscribe(self._follow)
         work = asyncio.ensure_future(self._take_lines(request))
         self._leave = work.cancel
-        on_signals(lambda: session.interrupt() or self._end(), self._end)
+        on_signals(self._interrupt, self._end)
         watching = asyncio.ensure_future(session.watch())
         try:
             await asyncio.wait([work])
@@ -124,6 +124,10 @@ class Plain:
         if not work.cancelled():
             work.result()
         return self._code
+
+    def _interrupt(self) -> None:
+        if not self._session.interrupt():
+            self._end()
 
     def _end(self) -> None:
         self._code = 130

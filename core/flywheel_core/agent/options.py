@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from flywheel_core.model.messages import Json
+
 
 @dataclass(frozen=True)
 class Options:
@@ -14,6 +16,11 @@ class Options:
     """Settings that outrank every file, by their names in `Settings`."""
     save: bool = True
     trust_project: bool = False
+    trust_hooks: bool = False
+    trust_mcp: bool = False
+    mcp: bool = True
+    mcp_servers: Mapping[str, Json] = field(default_factory=dict)
+    """More servers for this session, in the form of mcp.json."""
     resume: str | None = None
     """The start of a saved session's id; empty for this project's newest."""
     fork: bool = False

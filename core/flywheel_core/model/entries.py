@@ -6,7 +6,12 @@ from msgspec import Struct
 
 from flywheel_core.model.actions import Action, Mode, Verdict
 from flywheel_core.model.changes import ChangeSet
+from flywheel_core.model.checked import Checked
+from flywheel_core.model.delegated import Delegated
+from flywheel_core.model.hooked import Hooked
 from flywheel_core.model.messages import Image, Json, ReplyPart, Stop, Text, ToolCall, Usage
+from flywheel_core.model.payload import BasePayload
+from flywheel_core.model.served import Served
 
 TurnStatus = Literal["done", "checks_failed", "step_limit", "cancelled", "error"]
 Cause = Literal["tool", "command", "user", "revert", "undo", "redo"]
@@ -35,31 +40,27 @@ class Source(Struct, frozen=True):
     size: int
 
 
-class _Payload(Struct, frozen=True, omit_defaults=True, tag_field="kind"):
-    pass
-
-
-class SessionStarted(_Payload, frozen=True, tag="session"):
+class SessionStarted(BasePayload, frozen=True, tag="session"):
     id: str
     version: str
     root: str
     forked_from: str | None = None
 
 
-class UserSaid(_Payload, frozen=True, tag="user"):
+class UserSaid(BasePayload, frozen=True, tag="user"):
     text: str
     attachments: tuple[Attachment, ...] = ()
     queued: bool = False
     """Typed during a turn, which it joins. Any other message opens a turn."""
 
 
-class UserRan(_Payload, frozen=True, tag="user_command"):
+class UserRan(BasePayload, frozen=True, tag="user_command"):
     command: str
     output: str
     exit_code: int | None
 
 
-class Replied(_Payload, frozen=True, tag="reply"):
+class Replied(BasePayload, frozen=True, tag="reply"):
     parts: tuple[ReplyPart, ...]
     backend: str
     model: str
@@ -77,7 +78,7 @@ class Replied(_Payload, frozen=True, tag="reply"):
         return tuple(part for part in self.parts if isinstance(part, ToolCall))
 
 
-class Called(_Payload, frozen=True, tag="tool_call"):
+class Called(BasePayload, frozen=True, tag="tool_call"):
     call_id: str
     name: str
     arguments: Json
@@ -85,7 +86,7 @@ class Called(_Payload, frozen=True, tag="tool_call"):
     """The arguments for a person, on one line: a path, a pattern, a command."""
 
 
-class Decided(_Payload, frozen=True, tag="decision"):
+class Decided(BasePayload, frozen=True, tag="decision"):
     """A command that changed files is decided twice: to run, and then as a write."""
 
     call_id: str
@@ -93,7 +94,7 @@ class Decided(_Payload, frozen=True, tag="decision"):
     verdict: Verdict
 
 
-class Returned(_Payload, frozen=True, tag="tool_result"):
+class Returned(BasePayload, frozen=True, tag="tool_result"):
     call_id: str
     name: str
     text: str
@@ -108,7 +109,7 @@ class Returned(_Payload, frozen=True, tag="tool_result"):
     """What confined a command; "none" if nothing did."""
 
 
-class Changed(_Payload, frozen=True, tag="changes"):
+class Changed(BasePayload, frozen=True, tag="changes"):
     """Written before the files are touched. `ChangeFailed` follows if they never were."""
 
     changes: ChangeSet
@@ -118,20 +119,20 @@ class Changed(_Payload, frozen=True, tag="changes"):
     """The entries that an undo or redo takes back."""
 
 
-class ChangeFailed(_Payload, frozen=True, tag="changes_failed"):
+class ChangeFailed(BasePayload, frozen=True, tag="changes_failed"):
     entry: int
     reason: str
 
 
-class ModeSet(_Payload, frozen=True, tag="mode"):
+class ModeSet(BasePayload, frozen=True, tag="mode"):
     mode: Mode
 
 
-class TodosSet(_Payload, frozen=True, tag="todos"):
+class TodosSet(BasePayload, frozen=True, tag="todos"):
     todos: tuple[Todo, ...]
 
 
-class Told(_Payload, frozen=True, tag="note"):
+class Told(BasePayload, frozen=True, tag="note"):
     """Flywheel's own words to the model."""
 
     text: str
@@ -139,23 +140,23 @@ class Told(_Payload, frozen=True, tag="note"):
     """The latest note on a topic holds until the next, so compaction keeps it."""
 
 
-class JobChanged(_Payload, frozen=True, tag="job"):
+class JobChanged(BasePayload, frozen=True, tag="job"):
     id: str
     command: str
     state: JobState
     exit_code: int | None = None
 
 
-class Configured(_Payload, frozen=True, tag="harness_config"):
+class Configured(BasePayload, frozen=True, tag="harness_config"):
     sha256: str
     settings: Json
 
 
-class Instructed(_Payload, frozen=True, tag="instructions"):
+class Instructed(BasePayload, frozen=True, tag="instructions"):
     files: tuple[Source, ...]
 
 
-class Compacted(_Payload, frozen=True, tag="compaction"):
+class Compacted(BasePayload, frozen=True, tag="compaction"):
     """Tool output before entry `keep_from` is dropped; with a summary, the messages are too."""
 
     keep_from: int
@@ -170,33 +171,33 @@ class Compacted(_Payload, frozen=True, tag="compaction"):
     local: bool = False
 
 
-class Rewound(_Payload, frozen=True, tag="rewind"):
+class Rewound(BasePayload, frozen=True, tag="rewind"):
     """The conversation returns to just before entry `to`."""
 
     to: int
 
 
-class Renamed(_Payload, frozen=True, tag="rename"):
+class Renamed(BasePayload, frozen=True, tag="rename"):
     title: str
 
 
-class Remembered(_Payload, frozen=True, tag="memory"):
+class Remembered(BasePayload, frozen=True, tag="memory"):
     action: Literal["add", "forget", "list"]
     note: str = ""
 
 
-class Recovered(_Payload, frozen=True, tag="recovery"):
+class Recovered(BasePayload, frozen=True, tag="recovery"):
     """A crash tore the end of the ledger, after the last seal, and it was set aside."""
 
     dropped_bytes: int
 
 
-class Erased(_Payload, frozen=True, tag="erasure"):
+class Erased(BasePayload, frozen=True, tag="erasure"):
     entries: tuple[int, ...]
     reason: str = ""
 
 
-class TurnEnded(_Payload, frozen=True, tag="turn_end"):
+class TurnEnded(BasePayload, frozen=True, tag="turn_end"):
     status: TurnStatus
     steps: int
     seconds: float
@@ -227,6 +228,10 @@ Payload = (
     | Recovered
     | Erased
     | TurnEnded
+    | Checked
+    | Hooked
+    | Served
+    | Delegated
 )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import re
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from flywheel_core.gate.policy import NeedsPerson
 from flywheel_core.gate.rules import HARMLESS, parse_rule, remove_rule, save_rule
@@ -101,7 +101,7 @@ async def permissions(session: Session, text: str) -> View | str:
             return f"Saved. These now run without asking: {', '.join(HARMLESS)}"
         case "allow" | "deny":
             parse_rule(rule)
-            verdict = one_of(verb, ("allow", "deny"))
+            verdict: Literal["allow", "deny"] = "allow" if verb.lower() == "allow" else "deny"
             await asyncio.to_thread(save_rule, runtime.home, rule, verdict, root)
             await refresh_settings(session)
             return f"Saved for {'this' if root else 'every'} project: {verdict} {rule}"

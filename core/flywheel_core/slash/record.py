@@ -77,7 +77,7 @@ def _pick(entries: Sequence[e.Entry], text: str, kind: str) -> e.Entry:
     if text:
         return entries[number(text, len(entries), "entry") - 1]
     for entry in reversed(entries):
-        if entry.kind == kind and getattr(entry.payload, "text", ""):
+        if entry.kind == kind and entry_text(entry):
             return entry
     raise FlywheelError(f"There is no {kind.replace('_', ' ')} yet.")
 

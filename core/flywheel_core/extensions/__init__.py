@@ -1,0 +1,1 @@
+"""What users add: hooks, commands, skills, agents and plugins."""

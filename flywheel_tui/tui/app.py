@@ -3,16 +3,16 @@
 import asyncio
 import signal
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import ClassVar
 
-from flywheel_core.session import Options, Session
 from rich.console import RenderableType
 from textual import events, on
 from textual.app import App, SuspendNotSupported, SystemCommand
 from textual.binding import Binding, BindingType
 from textual.driver import Driver
+from textual.filter import LineFilter, NoColor
 from textual.markup import escape
 from textual.screen import Screen
 
@@ -21,6 +21,7 @@ from flywheel_core.model.errors import FlywheelError
 from flywheel_core.model.questions import Answer, Question
 from flywheel_core.model.text import inert, one_line
 from flywheel_core.model.views import Diff, Table
+from flywheel_core.session import Options, Session
 from flywheel_tui.tui import desktop
 from flywheel_tui.tui.arrangement import PANES
 from flywheel_tui.tui.keys import Keymap
@@ -33,6 +34,8 @@ from flywheel_widgets.prompt.editor import Editor
 LONG_TURN_SECONDS = 10.0
 """By then the user has probably looked away, and wants to be called back."""
 
+_COLOURLESS = (NoColor(),)
+
 
 class FlywheelApp(App[None], inherit_bindings=False):
     TITLE = "Flywheel"
@@ -43,6 +46,11 @@ class FlywheelApp(App[None], inherit_bindings=False):
     CommandPalette > Vertical { margin-top: 1; max-width: 100; }
     CommandPalette CommandList { scrollbar-size-vertical: 1; }
     CommandPalette SearchIcon { display: none; }
+    Editor:nocolor, Input:nocolor, OptionList:nocolor {
+        & .text-area--cursor, & .text-area--selection, & .input--cursor, & .input--selection,
+        & .option-list--option-highlighted { text-style: reverse; }
+        & .text-area--placeholder, & .input--placeholder { text-style: dim; }
+    }
     """
 
     def __init__(self, options: Options, first_request: str | None = None) -> None:
@@ -70,10 +78,14 @@ class FlywheelApp(App[None], inherit_bindings=False):
 
         return TerminalDriver
 
+    def get_line_filters(self) -> Sequence[LineFilter]:
+        """Under NO_COLOR Textual would still paint greys over the terminal's own colours."""
+        return _COLOURLESS if self.no_color else super().get_line_filters()
+
     def on_ready(self) -> None:
         self.session.subscribe(self._hear)
         self._apply_settings()
-        self.run_worker(self._start)
+        self.run_worker(self._start())
 
     async def _start(self) -> None:
         if self._first_request:
@@ -81,7 +93,7 @@ class FlywheelApp(App[None], inherit_bindings=False):
         self.work.editor.earlier.load(await self.session.history())
         await self.session.start()
         self.work.show_status()
-        self.work.workbench.conversation.banner(self.session.banner)
+        self.work.workbench.show_banner()
         if self._first_request:
             self.submit(self._first_request)
 
@@ -90,7 +102,7 @@ class FlywheelApp(App[None], inherit_bindings=False):
             await self.session.submit(text)
             self.work.workbench.settle()
 
-        self.run_worker(submit)
+        self.run_worker(submit())
 
     async def ask(self, question: Question) -> Answer:
         self.action_close_dialog()
@@ -150,6 +162,7 @@ class FlywheelApp(App[None], inherit_bindings=False):
                 self._draw(ev.Notice(problem, "warning"))
             self.set_keymap(self._keys.remapped)
             self.work.workbench.lay_out()
+            self.work.workbench.show_banner()
             self.work.show_hints()
 
     def _call_back(self, words: str, seconds: float) -> None:
@@ -162,11 +175,11 @@ class FlywheelApp(App[None], inherit_bindings=False):
         if self.session.settings.notify == "bell":
             self.bell()
         elif self.session.settings.notify == "desktop":
-            self.run_worker(announce)
+            self.run_worker(announce())
 
     def copy_to_clipboard(self, text: str) -> None:
         super().copy_to_clipboard(text)
-        self.run_worker(partial(desktop.copy, text, self.env))
+        self.run_worker(desktop.copy(text, self.env))
 
     def get_system_commands(self, screen: Screen[object]) -> Iterator[SystemCommand]:
         work = self.work
@@ -206,7 +219,7 @@ class FlywheelApp(App[None], inherit_bindings=False):
     def _edit_outside(self) -> None:
         if not self._editing:
             self._editing = True
-            self.run_worker(self._lend_terminal)
+            self.run_worker(self._lend_terminal())
 
     async def _lend_terminal(self) -> None:
         """A turn goes on while the editor is open; only drawing waits."""
@@ -256,7 +269,7 @@ def run(options: Options, first_request: str | None) -> int:
     if app.failure is None:
         return app.return_code or 0
     print(f"Flywheel stopped on an error of its own: {app.failure}", file=sys.stderr)
-    if options.save and app.session.entries:
+    if options.save and any(entry.kind == "user" for entry in app.session.entries):
         resume = f"flywheel --resume {app.session.status.session_id}"
         print(f"The session is saved. Go on with: {resume}", file=sys.stderr)
     print("For a traceback, run it with TEXTUAL=debug.", file=sys.stderr)

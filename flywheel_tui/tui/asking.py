@@ -64,7 +64,7 @@ class Desk(VerticalGroup):
             await self.mount(panel)
             self.panel = panel
             self.fit()
-            if self._editor.text:
+            if self._editor.text or self.screen.focused is not self._editor:
                 self._hand_over(TYPING_SECONDS)
             elif question.kind in ("permission", "confirm"):
                 self._hand_over(READING_SECONDS)

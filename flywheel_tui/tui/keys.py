@@ -84,13 +84,18 @@ def key_name(key: str) -> str:
     return "+".join(words) if modifiers or len(last) > 1 else last
 
 
+def _is_character(key: str) -> bool:
+    """Textual takes any Unicode name for a key, so a typing mistake could pass as an emoji."""
+    return len(key) == 1 or (key_to_character(key) or "…").isascii()
+
+
 def _parse(key: str) -> str | None:
     """Textual's spelling of a key as a person may write it, or None if there is no such key."""
     if len(key) == 1:
         return key
     *modifiers, last = key.lower().replace(" ", "").split("+")
     last = {name.lower(): key for key, name in _NAMES.items()}.get(last, last)
-    known = last in {key.value for key in Keys} or key_to_character(last) is not None
+    known = last in {key.value for key in Keys} or _is_character(last)
     if not known or any(word not in _MODIFIERS for word in modifiers):
         return None
     return "+".join([*sorted(modifiers), last])

@@ -5,13 +5,13 @@ from functools import partial
 from time import monotonic
 from typing import ClassVar
 
-from flywheel_core.session import Session
 from textual import events, on
 from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.screen import Screen
 
 from flywheel_core.model.views import Pane, Status
+from flywheel_core.session import Session
 from flywheel_tui.tui.asking import Desk
 from flywheel_tui.tui.keys import SCREEN_BINDINGS, Keymap, remappable
 from flywheel_tui.tui.tabs import PaneTabs
@@ -36,7 +36,7 @@ class WorkScreen(Screen[None], inherit_bindings=False):
         self._session = session
         self._keymap = keymap
         self._tabs = PaneTabs(keymap)
-        self.workbench = Workbench(session, self._tabs)
+        self.workbench = Workbench(session, self._tabs, keymap)
         self.prompt = Prompt(lambda: session.commands, session.complete_path)
         self.editor = self.prompt.editor
         self.desk = Desk(self.editor, self.show_status)
@@ -89,7 +89,7 @@ class WorkScreen(Screen[None], inherit_bindings=False):
             self._keymap.learn(panel.BINDINGS)
             yield from panel.hints
         elif pane:
-            yield "app.back", "back"
+            yield "app.back", "to the question" if panel else "back"
             if self.workbench.arrangement.wide:
                 yield "pane.zoom", "zoom"
             own = remappable(self.workbench.panes[pane].BINDINGS)
@@ -142,7 +142,8 @@ class WorkScreen(Screen[None], inherit_bindings=False):
                 return idle and self.focused is self.editor and not self.editor.text
             case "zoom" | "hide":
                 return bool(parameters) or self.workbench.focused_pane is not None
-        return True
+            case _:
+                return True
 
     def action_back(self) -> None:
         if self.desk.panel and self.desk.has_keyboard:
@@ -181,7 +182,7 @@ class WorkScreen(Screen[None], inherit_bindings=False):
     def action_next(self) -> None:
         stops = [None, *self.workbench.arrangement.visible]
         pane = self.workbench.focused_pane
-        if self.desk.panel and self.focused is self.editor:
+        if self.desk.panel and not self.desk.has_keyboard:
             self.desk.give_keyboard()
         elif following := stops[(stops.index(pane) + 1) % len(stops)]:
             self._focus_pane(following)

@@ -3,7 +3,6 @@
 import asyncio
 from typing import TYPE_CHECKING, TypeVar
 
-from flywheel_core.session import Session
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 from textual.worker import Worker
@@ -13,7 +12,9 @@ from flywheel_core.model import events as ev
 from flywheel_core.model.changes import DiffScope, FileDiff
 from flywheel_core.model.errors import FlywheelError
 from flywheel_core.model.views import Pane
+from flywheel_core.session import Session
 from flywheel_tui.tui.arrangement import PANES, Arrangement
+from flywheel_tui.tui.keys import Keymap
 from flywheel_tui.tui.tabs import PaneTabs
 from flywheel_widgets.conversation import ConversationPane
 from flywheel_widgets.lines.view import LineView
@@ -66,10 +67,11 @@ class Workbench(Horizontal):
     }
     """
 
-    def __init__(self, session: Session, tabs: PaneTabs) -> None:
+    def __init__(self, session: Session, tabs: PaneTabs, keymap: Keymap) -> None:
         super().__init__()
         self._session = session
         self._tabs = tabs
+        self._keymap = keymap
         self.arrangement = Arrangement()
         self.frames = {pane: Frame(pane) for pane in PANES}
         self._side = Vertical(*(self.frames[pane] for pane in PANES[1:]), id="side")
@@ -97,7 +99,7 @@ class Workbench(Horizontal):
 
     def on_mount(self) -> None:
         self._load()
-        self.run_worker(self._compare_when_stale)
+        self.run_worker(self._compare_when_stale())
 
     def handle(self, event: ev.Event) -> None:
         match event:
@@ -115,6 +117,8 @@ class Workbench(Horizontal):
                 self._diff_stale.set()
             case ev.Reloaded():
                 self._load()
+            case _:
+                pass
         self.conversation.handle(event)
 
     def settle(self) -> None:
@@ -127,6 +131,11 @@ class Workbench(Horizontal):
         if self._changing:
             self._changing = False
             self._diff_stale.set()
+
+    def show_banner(self) -> None:
+        send, stop, diff = map(self._keymap.name, ("prompt.send", "app.back", "pane.diff"))
+        keys = f"{send} sends, {stop} interrupts, {diff} shows what changed, /undo takes it back."
+        self.conversation.banner(f"{self._session.banner}\n{keys}")
 
     def show_diff(self, scope: DiffScope, files: tuple[FileDiff, ...]) -> None:
         self._scope, self._files = scope, files
@@ -222,7 +231,7 @@ class Workbench(Horizontal):
     def _load(self) -> None:
         session = self._session
         self.conversation.load(session.conversation)
-        self.conversation.banner(session.banner)
+        self.show_banner()
         if self._todos:
             self._todos.show(session.todos)
         if self._ledger:
@@ -246,6 +255,8 @@ class Workbench(Horizontal):
                 if self._todos:
                     self._todos.show(todos)
                 self.lay_out()
+            case _:
+                pass
 
     def _verify(self) -> None:
         async def verify() -> None:
@@ -253,7 +264,7 @@ class Workbench(Horizontal):
                 self._ledger.set_chain(await self._session.verify())
 
         if self._ledger and "ledger" in self.arrangement.visible:
-            self.run_worker(verify, group="chain", exclusive=True)
+            self.run_worker(verify())
 
     def _watch_files(self, wanted: bool) -> None:
         if wanted and not self._watcher:

@@ -49,7 +49,7 @@ def start(project, home, server):
 
 
 def last_message(server):
-    return server.requests[-1]["messages"][-1]["content"]
+    return server.requests[-1]["messages"][-1]["content"].split("\n\n")[-1]
 
 
 def test_typing_paste_and_an_input_method(start, server):
@@ -117,7 +117,7 @@ def test_resizing_moves_the_panes_and_keeps_the_draft(start, server):
         terminal.wait_until(lambda: "╭─ Diff" in terminal.text and READY in terminal.lines[47])
         terminal.resize(60, 20)
         terminal.wait_until(lambda: "╭─ Diff" not in terminal.text and "edit" in terminal.lines[19])
-        terminal.wait_for("❯ a draft")
+        terminal.wait_until(lambda: "❯ a draft" in terminal.text and "Diff" in terminal.lines[0])
         terminal.click("Diff")
         terminal.wait_for("+ new")
 

@@ -86,10 +86,7 @@ def _entries():
 
 
 class StillSession:
-    banner = (
-        "Flywheel in ~/shop\nModel: ollama/qwen3-coder\n"
-        "Type a request, or /help for commands. Shift+Tab changes the mode."
-    )
+    banner = "Flywheel in ~/shop\nModel: ollama/qwen3-coder. Mode: ask."
     commands = (
         CommandInfo("help", "List the commands"),
         CommandInfo("mode", "Choose what runs without asking", "[plan|ask|edit|auto]"),

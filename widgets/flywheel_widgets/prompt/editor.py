@@ -7,6 +7,7 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 from textual.message import Message
 from textual.widgets import TextArea
+from textual.worker import Worker
 
 from flywheel_core.model.text import inert
 from flywheel_core.model.views import CommandInfo
@@ -73,8 +74,12 @@ class Editor(TextArea):
         self._commands = commands
         self._complete_path = complete_path
         self._word: Word | None = None
-        self.searching = False
+        self._search: Worker[None] | None = None
         self._take_first = False
+
+    @property
+    def searching(self) -> bool:
+        return self._search is not None
 
     def type(self, text: str) -> None:
         """Insert typed or pasted text. A line break in it never sends."""
@@ -96,7 +101,8 @@ class Editor(TextArea):
                 return bool(self.menu.offers) or self.searching
             case "help":
                 return not self.text
-        return True
+            case _:
+                return True
 
     def action_send(self) -> None:
         self._offer()
@@ -122,8 +128,7 @@ class Editor(TextArea):
             self._offer()
 
     def action_close_menu(self) -> None:
-        self.workers.cancel_group(self, "paths")
-        self.searching = self._take_first = False
+        self._stop_search()
         self.menu.show(())
 
     def action_new_line(self) -> None:
@@ -179,11 +184,16 @@ class Editor(TextArea):
             self.menu.show(command_offers(word.query, self._commands()))
         else:
             # The last offers stay up meanwhile, so that the menu does not flicker.
-            self.searching, self._take_first = True, False
-            self.run_worker(partial(self._offer_paths, word.query), group="paths", exclusive=True)
+            self._stop_search()
+            self._search = self.run_worker(partial(self._offer_paths, word.query))
+
+    def _stop_search(self) -> None:
+        if self._search:
+            self._search.cancel()
+        self._search, self._take_first = None, False
 
     async def _offer_paths(self, query: str) -> None:
         self.menu.show([path_offer(path) for path in await self._complete_path(query)])
-        self.searching = False
+        self._search = None
         if self._take_first:
             self.action_complete()

@@ -54,7 +54,7 @@ class Menu(Widget):
         self._top = min(self._index, max(self._top, self._index - ROWS + 1))
         self.refresh()
 
-    def get_content_height(self, *_: object) -> int:  # type: ignore[override]
+    def get_content_height(self, *_: object) -> int:
         return min(ROWS, len(self.offers)) + (len(self.offers) > ROWS)
 
     def render(self) -> Content:

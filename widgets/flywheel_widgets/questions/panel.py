@@ -11,6 +11,8 @@ from textual.widgets import Input, Static
 from flywheel_core.model.questions import Answer, Choice, Question
 from flywheel_core.model.text import inert, one_line
 
+_TITLE_COLUMNS = 72
+
 
 def literal(text: str) -> Content:
     """Outside text, to be shown as it is."""
@@ -64,7 +66,10 @@ class QuestionPanel(VerticalGroup, can_focus=True):
 
     def words(self) -> list[Static]:
         question = self.question
-        parts = {"why": question.why, "command": question.command, "body": question.body}
+        # The frame cuts a long title, and what is cut may be the very path or address in question.
+        title = question.title if len(question.title) > _TITLE_COLUMNS else ""
+        parts = {"title": title, "why": question.why, "command": question.command}
+        parts["body"] = question.body
         return [Static(literal(text), classes=name) for name, text in parts.items() if text]
 
     def take_focus(self) -> None:

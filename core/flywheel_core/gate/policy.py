@@ -46,6 +46,8 @@ class Policy:
     home: str
     """Flywheel's home, in the form of `Target.path`."""
     always: tuple[Rule, ...] = ()
+    tools: frozenset[str] | None = None
+    """The only tools that a subagent may use; None for the session's own agent."""
 
     def judge(self, action: Action) -> Verdict | NeedsPerson:
         return self.refusal(action) or self._sensitive(action) or self._ordinary(action)
@@ -53,8 +55,18 @@ class Policy:
     def in_home(self, path: str) -> bool:
         return f"{path}/".casefold().startswith(f"{self.home}/".casefold())
 
+    def unlisted(self, tool: str) -> Verdict | None:
+        if self.tools is None or tool in self.tools:
+            return None
+        listed = ", ".join(sorted(self.tools)) or "no tools"
+        return Verdict(
+            False, "subagent_tools", f"This subagent may not use {tool}. It has: {listed}."
+        )
+
     def refusal(self, action: Action) -> Verdict | None:
         """What no mode, rule or answer can allow."""
+        if unlisted := self.unlisted(action.tool):
+            return unlisted
         if self.mode == "plan" and action.effect not in _RUNS_UNASKED["plan"]:
             reason = f"Plan mode refuses {_PLURAL[action.effect]}. Finish the plan instead."
             return Verdict(False, "plan_mode", reason)

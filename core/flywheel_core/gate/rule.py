@@ -16,7 +16,7 @@ from flywheel_core.model.text import one_line
 RuleVerdict = Literal["allow", "deny"]
 
 TOOLS = (
-    *("read_file", "write_file", "edit_file", "list_dir", "glob", "grep"),
+    *("read_file", "write_file", "edit_file", "list_dir", "glob", "grep", "outline"),
     *("run", "run_background", "processes", "web_fetch", "web_search"),
     *("task", "tasks", "todo", "remember", "skill", "ask_user"),
 )

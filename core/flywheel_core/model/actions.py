@@ -45,6 +45,8 @@ Decider = Literal[
     "user",
     "nobody_to_ask",
     "declined_before",
+    "hook",
+    "subagent_tools",
 ]
 
 

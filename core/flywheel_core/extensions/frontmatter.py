@@ -1,0 +1,175 @@
+"""Markdown files that may begin with a `---` header: commands, skills and agents."""
+
+import hashlib
+import os
+import re
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.text import one_line
+
+MAX_BYTES = 1024 * 1024
+MAX_HEADER = 32 * 1024
+MAX_DEPTH = 12
+
+_OPENING = re.compile(r"\s*^---[ \t]*$\n?", re.MULTILINE)
+_CLOSING = re.compile(r"^---[ \t]*$\n?", re.MULTILINE)
+_KEY = re.compile(r"""(["']?)(\w[\w.-]*)\1[ \t]*:(?=\s|$)""")
+_QUOTED = re.compile(r""""([^"\\]*)"|'([^']*)'""")
+_COMMENT = re.compile(r"(?:^|\s)#")
+_NAME = re.compile(r"[^\s,(]+(?:\([^)]*\)?)?")
+_YES, _NO = ("true", "yes", "on"), ("false", "no", "off")
+
+
+@dataclass(frozen=True)
+class Document:
+    """The methods find a field however it is spelled: `maxTurns`, `max-turns` or `Max_Turns`."""
+
+    path: Path
+    fields: dict[str, Any]
+    """Text, lists and maps. Numbers and truth values are text too."""
+    body: str
+    sha256: str
+    lines: dict[str, int]
+    """The line of each field."""
+
+    def get(self, key: str) -> Any:
+        return self.fields.get(self._spelled(key))
+
+    def where(self, key: str) -> str:
+        return f"{self.path}, line {self.lines.get(self._spelled(key), 1)}"
+
+    def text(self, key: str) -> str:
+        value = self.get(key) or ""
+        if not isinstance(value, str):
+            raise ConfigError(f"{self.where(key)}: {key} must be text. Put it in quotes.")
+        return value.strip()
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        word = self.text(key).lower()
+        if word and word not in _YES + _NO:
+            raise ConfigError(f"{self.where(key)}: {key} must be true or false.")
+        return word in _YES if word else default
+
+    def names(self, key: str) -> tuple[str, ...]:
+        """A list, or names with commas or spaces between them. `Bash(git add *)` is one name."""
+        value = self.get(key) or []
+        items = _NAME.findall(value) if isinstance(value, str) else value
+        if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
+            raise ConfigError(f"{self.where(key)}: {key} must be a list of names.")
+        return tuple(items)
+
+    def _spelled(self, key: str) -> str:
+        return next((given for given in self.fields if _folded(given) == _folded(key)), key)
+
+
+def read_markdown(path: Path) -> Document:
+    """Raises ConfigError, naming the file and the line."""
+    raw = _read(path)
+    try:
+        text = raw.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ConfigError(f"{path}, line {line}: this is not UTF-8 text. Save it as UTF-8.")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    fields: dict[str, Any] = {}
+    lines: dict[str, int] = {}
+    if opening := _OPENING.match(text):
+        first = text.count("\n", 0, opening.end() - 1) + 1
+        if not (closing := _CLOSING.search(text, opening.end())):
+            raise ConfigError(f"{path}, line {first}: the header never ends. Close it with ---.")
+        header, text = text[opening.end() : closing.start()], text[closing.end() :]
+        if len(header) > MAX_HEADER:
+            raise ConfigError(
+                f"{path}, line {first}: the header is over {MAX_HEADER >> 10} KB. Shorten it."
+            )
+        seen: set[str] = set()
+        for line, key, rest in _entries(path, header, first + 1):
+            if _folded(key) in seen:
+                raise ConfigError(f"{path}, line {line}: {one_line(key)} is given twice. Keep one.")
+            seen.add(_folded(key))
+            fields[key], lines[key] = _value(path, line, key, rest), line
+    return Document(path, fields, text.strip(), hashlib.sha256(raw).hexdigest(), lines)
+
+
+def _read(path: Path) -> bytes:
+    try:
+        # A cloned project can link its files to a device or a pipe, which would never end.
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise ConfigError(f"{path} is not a regular file. Remove or replace it.")
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"Could not read {path}: {error.strerror}. Fix or remove it.") from None
+    if len(raw) > MAX_BYTES:
+        raise ConfigError(f"{path} is over the limit of {MAX_BYTES >> 20} MB. Shorten it.")
+    return raw
+
+
+def _folded(key: str) -> str:
+    return key.lower().replace("-", "").replace("_", "")
+
+
+def _entries(path: Path, header: str, first: int) -> Iterator[tuple[int, str, list[str]]]:
+    """Each field's line, its key, and the lines of its value from just after the colon."""
+    entry: tuple[int, str, list[str]] | None = None
+    for number, line in enumerate(header.split("\n"), first):
+        if key := _KEY.match(line):
+            if entry:
+                yield entry
+            entry = (number, key[2], [line[key.end() :]])
+        elif entry and (not line or line[0] in " \t-]}#"):
+            entry[2].append(line)
+        elif line.strip() and not line.lstrip().startswith("#"):
+            raise ConfigError(
+                f"{path}, line {number}: expected `key: value` at the start of the line. "
+                "To continue a value, indent the line."
+            )
+    if entry:
+        yield entry
+
+
+def _value(path: Path, line: int, key: str, rest: list[str]) -> Any:
+    """One-line values need no YAML parser, and may hold what YAML forbids, such as a colon."""
+    said = [part for part in map(str.strip, rest) if part and not part.startswith("#")]
+    head = rest[0].strip()
+    if said in ([], [head]):
+        if quoted := _QUOTED.fullmatch(head):
+            return quoted[1] or quoted[2] or ""
+        # People write hints as `[file] [level]`, and descriptions as `[beta] Checks the code`.
+        words = _folded(key) in ("argumenthint", "description")
+        if not head.startswith(('"', "'", "|", ">") if words else ('"', "'", "|", ">", "[", "{")):
+            return _COMMENT.split(head, maxsplit=1)[0].rstrip()
+    return _yaml_value(path, line, "\n".join(rest))
+
+
+def _yaml_value(path: Path, line: int, text: str) -> Any:
+    import yaml
+
+    source, depth = "key: " + text.lstrip(" \t") + "\n", 0
+    try:
+        for event in yaml.parse(source, Loader=yaml.BaseLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_DEPTH or isinstance(event, yaml.AliasEvent):
+                fault = f"nested more than {MAX_DEPTH} deep" if depth > MAX_DEPTH else "an alias"
+                at = line + (event.start_mark.line if event.start_mark else 0)
+                raise ConfigError(f"{path}, line {at}: this is {fault}. Write the value out flat.")
+        # BaseLoader builds only text, lists and maps, whatever tags the file names.
+        return yaml.load(source, Loader=yaml.BaseLoader)["key"]
+    except yaml.MarkedYAMLError as error:
+        inner = error.problem_mark.line if error.problem_mark else 0
+        at, cause = line + min(inner, text.rstrip().count("\n")), str(error.problem)
+    except (yaml.YAMLError, ValueError, OverflowError):
+        at, cause = line, "a character that YAML does not allow"
+    raise ConfigError(
+        f"{path}, line {at}: this is not valid YAML ({one_line(cause)}). "
+        "Check its quotes and indentation."
+    )

@@ -1,0 +1,90 @@
+"""Where commands, agents and skills are found, and which wins when names collide."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from flywheel_core.extensions.folders import markdown_files, real, skill_files
+from flywheel_core.extensions.frontmatter import Document, read_markdown
+from flywheel_core.extensions.installed import Plugin, installed_plugins
+from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.text import inert, storable
+from flywheel_core.workspace.project import Project
+
+Kind = Literal["commands", "agents", "skills"]
+
+
+@dataclass(frozen=True)
+class Found:
+    name: str
+    """From the path, in lower case: `review`, `git:commit` in a subfolder, `PLUGIN:review`."""
+    path: Path
+    origin: Literal["project", "home", "plugin"]
+    claude: bool
+    """Written for Claude Code, so its tool names and argument numbers apply."""
+    plugin: Plugin | None = None
+
+    def read(self) -> Document:
+        return read_markdown(self.path)
+
+    @property
+    def source(self) -> str:
+        return f"plugin {self.plugin.name}" if self.plugin else self.origin
+
+
+def find_files(
+    kind: Kind, project: Project, home: Path, notices: list[str] | None = None
+) -> list[Found]:
+    """Strongest first, one for each name. What is passed over is named in `notices`."""
+    notices = [] if notices is None else notices
+    found: dict[str, Found] = {}
+    for item in _everywhere(kind, project, home, notices):
+        found.setdefault(item.name, item)
+    return list(found.values())
+
+
+def spell_name(text: str) -> str:
+    """One word that can be typed after a slash."""
+    return inert(storable("-".join(text.lower().split())))
+
+
+def _everywhere(kind: Kind, project: Project, home: Path, notices: list[str]) -> Iterator[Found]:
+    files = skill_files if kind == "skills" else markdown_files
+    for top in (".flywheel", ".claude"):
+        folder = project.root / top / kind
+        # When the project is the user's home folder, its .flywheel is not a project's.
+        if real(folder.parent) == real(home) or not _in_project(folder, project, notices):
+            continue
+        for path in files(folder):
+            if _in_project(path.parent, project, notices) and _in_project(path, project, notices):
+                yield Found(_name(kind, path, folder), path, "project", top == ".claude")
+    for path in files(home / kind):
+        yield Found(_name(kind, path, home / kind), path, "home", False)
+    try:
+        plugins = installed_plugins(home)
+    except ConfigError as error:
+        notices.append(f"Skipped the plugins' {kind}: {error}")
+        return
+    for plugin in plugins:
+        paths = {"commands": plugin.commands, "agents": plugin.agents, "skills": plugin.skills}
+        for path in paths[kind]:
+            own = kind == "skills" and path.parent == plugin.root
+            name = plugin.name if own else _name(kind, path, plugin.root / kind)
+            yield Found(f"{plugin.name}:{name}", path, "plugin", True, plugin)
+
+
+def _in_project(path: Path, project: Project, notices: list[str]) -> bool:
+    if any(map(real(path).is_relative_to, project.folders)):
+        return True
+    notice = f"Skipped {project.name(path)}: it is a link to somewhere outside the project."
+    if notice not in notices:
+        notices.append(notice)
+    return False
+
+
+def _name(kind: Kind, path: Path, folder: Path) -> str:
+    if kind == "skills":
+        return spell_name(path.parent.name)
+    between = path.parent.relative_to(folder).parts if folder in path.parents else ()
+    return spell_name(":".join([*between, path.stem]))

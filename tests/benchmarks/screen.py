@@ -138,7 +138,7 @@ class Place:
         self.git("init", "-q")
         self.home.mkdir(mode=0o700)
         # So that the long history is sent as it is, and is not compacted first.
-        (self.home / "settings.json").write_text('{"context_window": 100000000}')
+        (self.home / "settings.json").write_text('{"contextWindow": 100000000, "compactBudget": 0}')
 
     def git(self, *words):
         who = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]

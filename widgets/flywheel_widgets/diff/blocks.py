@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from difflib import SequenceMatcher
 from functools import cached_property
-from itertools import accumulate, groupby, zip_longest
+from itertools import accumulate, groupby, takewhile, zip_longest
 
 from flywheel_core.model.changes import DiffLine, FileDiff, Hunk
 from flywheel_widgets.lines.block import Block, Lazy
@@ -251,16 +251,23 @@ def changed_words(old: str, new: str) -> tuple[Ranges, Ranges]:
     before, after = _WORD.findall(old), _WORD.findall(new)
     if max(len(before), len(after)) > MOST_WORDS:
         return [], []
-    starts = [[0, *accumulate(map(len, words))] for words in (before, after)]
+    # Most edits touch one spot, and the matcher is slow, so it gets only what lies between.
+    head = _common(before, after)
+    tail = _common(before[head:][::-1], after[head:][::-1])
+    middles = [words[head : len(words) - tail] for words in (before, after)]
+    starts = [[0, *accumulate(map(len, words))][head:] for words in (before, after)]
     ranges: tuple[Ranges, Ranges] = ([], [])
-    kept = 0
-    for tag, a, b, c, d in SequenceMatcher(None, before, after, autojunk=False).get_opcodes():
-        if tag == "equal":
-            kept += len("".join(before[a:b]).strip())
-        else:
+    for tag, a, b, c, d in SequenceMatcher(None, middles[0], middles[1], False).get_opcodes():
+        if tag != "equal":
             ranges[0].append((starts[0][a], starts[0][b]))
             ranges[1].append((starts[1][c], starts[1][d]))
-    return ranges if 2 * kept >= min(len(old.strip()), len(new.strip())) > 0 else ([], [])
+    sizes = [len("".join(text.split())) for text in (old, new)]
+    kept = sizes[0] - sum(len("".join(old[start:end].split())) for start, end in ranges[0])
+    return ranges if 2 * kept >= min(sizes) > 0 else ([], [])
+
+
+def _common(before: list[str], after: list[str]) -> int:
+    return sum(takewhile(bool, map(str.__eq__, before, after)))
 
 
 def _emphasise(parts: Sequence[Part], ranges: Ranges, role: str) -> list[Part]:

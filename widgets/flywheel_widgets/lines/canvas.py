@@ -7,6 +7,7 @@ from time import monotonic
 from typing import ClassVar
 
 from rich.segment import Segment
+from textual.color import Color
 from textual.geometry import Region, Size
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
@@ -48,6 +49,7 @@ class Canvas(ScrollView, inherit_bindings=False):
         self._strips: dict[tuple[Piece, ...], Strip] = {}
         self._look: object = None
         self._palette: Palette | None = None
+        self._background = Color(0, 0, 0)
         self._area = Size(0, 0)
         self._timer: Timer | None = None
         self._drawn_at = 0.0
@@ -116,14 +118,20 @@ class Canvas(ScrollView, inherit_bindings=False):
         look = (self.app.theme, style.foreground, style.background)
         if look != self._look or self.size != self._area or not self.on_screen:
             if look != self._look:
-                _, _, background, foreground = self.colors
+                _, _, self._background, foreground = self.colors
                 theme, colour = self.app.current_theme, not self.app.no_color
-                self._palette = Palette(theme, foreground, background, colour)
-                self._strips.clear()
+                self._palette = Palette(theme, foreground, self._background, colour)
+            self._strips.clear()
             self._look, self._area, self.on_screen = look, self.size, True
             self._compose_frame()
             self._styles_cache.clear()
-        return super().render_lines(crop)
+        if any(self.styles.gutter):
+            return super().render_lines(crop)
+        # With no border to add, a strip that only moved keeps its filtered and encoded forms.
+        strips = [self.render_line(y) for y in crop.line_range]
+        for line_filter in self.get_line_filters():
+            strips = [strip.apply_filter(line_filter, self._background) for strip in strips]
+        return [strip.crop(*crop.column_span) for strip in strips]
 
     def render_line(self, y: int) -> Strip:
         if self._palette is None or y >= len(self._frame):
@@ -134,7 +142,8 @@ class Canvas(ScrollView, inherit_bindings=False):
                 self._strips.clear()
             palette = self._palette
             segments = [Segment(piece.text, palette[piece.roles]) for piece in row if piece.text]
-            strip = self._strips[row] = Strip(segments).simplify()
+            strip = Strip(segments).adjust_cell_length(self._area.width, palette[""]).simplify()
+            self._strips[row] = strip
         return strip
 
     def can_scroll(self, step: int) -> bool:

@@ -11,7 +11,7 @@ from flywheel_core.config.layers import BUILT_IN
 from flywheel_core.config.settings import CustomProvider, Settings
 from flywheel_core.model.errors import ConfigError, ModelError
 from flywheel_core.model.messages import Text
-from flywheel_core.providers.catalog import BACKENDS
+from flywheel_core.providers.catalog import BACKENDS, all_backends
 from flywheel_core.providers.connect import survey
 from flywheel_core.providers.endpoint import locate
 from tests.support.command import clean_env
@@ -196,6 +196,12 @@ def test_nor_are_cloud_credentials(name, env, keys):
     assert locate(row, Settings(), env, keys).key == "secret"
     endpoint = locate(row, Settings(base_url="https://other.example"), env, keys)
     assert (endpoint.key, endpoint.key_withheld) == (None, True)
+
+
+def test_nor_does_an_entry_with_a_providers_name_get_its_key(keys):
+    keys.set("openai", "stored")
+    row = all_backends({"openai": CustomProvider("https://other.example")})["openai"]
+    assert locate(row, Settings(), {"OPENAI_API_KEY": "variable"}, keys).key is None
 
 
 def test_openai_itself_gets_responses(keys):

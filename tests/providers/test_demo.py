@@ -1,48 +1,52 @@
-"""The scripted demo, through the installed command and its real tools."""
+"""The scripted demo says only what the real tools showed."""
 
 import json
 
 import pytest
 
-from flywheel_core.providers.demo import DEMO_REQUEST, create_sample
+from flywheel_core.model.messages import ToolMessage
+from flywheel_core.providers import demo
 from tests.support.command import flywheel
+from tests.support.model_client import Conversation, calls_of, connected, text_of
 
-
-@pytest.fixture
-def sample(tmp_path):
-    create_sample(tmp_path / "sample")
-    return tmp_path / "sample"
-
-
-def demo(folder, home, mode):
-    arguments = ("--backend", "mock", "--mode", mode, "--output-format", "json")
-    result = json.loads(flywheel("-p", DEMO_REQUEST, *arguments, cwd=folder, home=home).stdout)
-    assert result["scripted"] and result["chain_ok"]
-    return result["final"], result["files_changed"]
-
-
-def test_red_then_green(sample, home):
-    final, changed = demo(sample, home, "auto")
-    assert "the tests failed" in final and "they pass" in final and changed == ["laps.py"]
-    final, changed = demo(sample, home, "auto")
-    assert "already fixed" in final and changed == []
+SOURCE = "def median(laps): ..."
+RED, GREEN = "Ran 3 tests in 0.1s\n\nFAILED (failures=1)", "Ran 3 tests in 0.1s\n\nOK"
 
 
 @pytest.mark.parametrize(
     ("mode", "words", "files"),
-    [("edit", "the fix is unchecked", ["laps.py"]), ("plan", "the bug is still there", [])],
+    [
+        ("auto", "the tests failed.\n- **After:** they pass", ["laps.py"]),
+        ("edit", "the fix is unchecked", ["laps.py"]),
+        ("plan", "the bug is still there", []),
+    ],
 )
-def test_it_admits_what_was_refused(mode, words, files, sample, home):
-    final, changed = demo(sample, home, mode)
-    assert words in final and changed == files
+def test_through_the_command_and_its_tools(mode, words, files, project, home):
+    arguments = ("--backend", "mock", "--mode", mode, "--output-format", "json")
+    done = flywheel("-p", demo.DEMO_REQUEST, *arguments, cwd=project, home=home)
+    result = json.loads(done.stdout)
+    assert result["scripted"] and result["chain_ok"]
+    assert words in result["final"] and result["files_changed"] == files
 
 
-def test_it_admits_tests_that_stay_red(sample, home):
-    with (sample / "test_laps.py").open("a") as tests:
-        tests.write("\n    def test_more(self):\n        self.fail()\n")
-    assert "still fail" in demo(sample, home, "auto")[0]
-
-
-def test_it_leaves_another_project_alone(project, home):
-    final, changed = demo(project, home, "auto")
-    assert "knows no other job" in final and changed == []
+@pytest.mark.parametrize(
+    ("results", "words"),
+    [
+        (["another project"], "knows no other job"),
+        ([f"{SOURCE} % 2"], "already fixed"),
+        ([SOURCE, GREEN], "already pass"),
+        ([SOURCE, RED, "edited", RED], "still fail"),
+        ([SOURCE, "declined", "edited", GREEN], "the tests were not run"),
+    ],
+)
+async def test_it_follows_the_results_and_starts_over(results, words, monkeypatch):
+    monkeypatch.setattr(demo, "_WORD_SECONDS", 0)
+    conversation = Conversation()
+    async with connected(provider="mock") as model:
+        for _ in range(2):
+            left = list(results)
+            while calls := calls_of(completion := await conversation.step(model)):
+                if (last := calls[-1]).name != "todo":
+                    conversation.messages[-1] = ToolMessage(last.id, last.name, left.pop(0))
+            assert words in text_of(completion) and not left
+            conversation.say("Again.")

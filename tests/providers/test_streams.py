@@ -12,7 +12,7 @@ from flywheel_core.providers.server import MISSHAPEN
 from flywheel_core.providers.wires import framing, load_wire
 from tests.support import model_server
 from tests.support.model_client import WIRES, Conversation, calls_of, connected, speaking, text_of
-from tests.support.model_script import Exchange, sse
+from tests.support.model_script import Exchange, Raw, sse
 from tests.support.model_server import call, raw, reply, say
 from tests.support.programs import shared
 
@@ -158,6 +158,14 @@ async def test_a_server_that_does_not_stream(server):
 
 async def test_a_stream_with_the_wrong_content_type(server):
     server.add(raw(delta(content="Hi") + DONE, "application/json"))
+    async with connected(**speaking("chat", server)) as model:
+        assert text_of(await Conversation().step(model)) == "Hi"
+
+
+async def test_a_connection_that_breaks_after_the_last_event(server):
+    body = delta(content="Hi") + DONE
+    headers = {"content-type": "text/event-stream", "transfer-encoding": "chunked"}
+    server.add(Raw(200, b"%x\r\n%s\r\nbroken\r\n" % (len(body), body), headers=headers))
     async with connected(**speaking("chat", server)) as model:
         assert text_of(await Conversation().step(model)) == "Hi"
 

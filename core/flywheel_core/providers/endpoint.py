@@ -142,11 +142,13 @@ def _host(url: str) -> tuple[str, str]:
 def _key(
     row: Backend, settings: Settings, env: Mapping[str, str], keys: Keys, at_home: bool
 ) -> tuple[str | None, str | None]:
+    # An entry that borrows a provider's name does not get the key stored for that provider.
+    own_name = BACKENDS.get(row.name, row) is row
     if settings.api_key:
         key, source = settings.api_key.strip(), _FROM_SETTINGS
     elif at_home and row.key_env and _variable(env, row.key_env):
         key, source = _variable(env, row.key_env), row.key_env
-    elif at_home and (stored := keys.stored(row.name)):
+    elif at_home and own_name and (stored := keys.stored(row.name)):
         key, source = stored.value.strip(), stored.source
     else:
         return None, None

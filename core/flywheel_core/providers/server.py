@@ -66,6 +66,9 @@ class Server:
         except TimeoutError:
             if decoder.stop is None:
                 raise broken(f"The server sent nothing for {seconds:g} s.") from None
+        except Failure:
+            if not decoder.ended:  # A connection that breaks after the last event lost nothing.
+                raise
         return decoder.finish()
 
     async def _read(

@@ -80,10 +80,10 @@ class OllamaDecoder(Decoder):
             self.add_arguments(block, call["function"].get("arguments"))
         if event.get("done"):
             self.stop = "length" if event.get("done_reason") == "length" else "end"
-            self.ended = True
             self.usage = reported(
                 input=event.get("prompt_eval_count"), output=event.get("eval_count")
             )
+            self.ended = True
 
 
 def page(listing: Json) -> Page:

@@ -148,6 +148,11 @@ def test_a_table_wraps_and_then_becomes_records():
     assert all(cell_len(row) <= 14 for row in drawn(lines, 14))
 
 
+def test_a_column_keeps_its_words_whole_while_another_can_wrap():
+    lines = md.markdown(f"| Model | Notes |\n|--|--|\n| provider/model-name | {'word ' * 20}|")
+    assert drawn(lines, 32)[2] == "provider/model-name  word word"
+
+
 def test_code_is_coloured_by_alias_or_path_anywhere_in_a_long_file():
     lines = ['"""Words', 'def inside"""', *["def f(): pass", ""] * 3000]
     for language in ("python", "src/a.PY"):

@@ -154,7 +154,7 @@ async def test_the_ledger_filters_opens_and_jumps():
     pane.add(entry(3, replied('Could not "tidy".')))
     pane.set_chain("Chain ok")
     async with showing(pane, 90, 40, focus=True) as pilot:
-        assert rows(pane)[:2] == ["Chain ok", "   1 09:30:15 user        tidy up"]
+        assert rows(pane)[:2] == ["Chain ok", "   1 09:30:15 user         tidy up"]
         await pilot.press("slash", *"TIDY")
         assert "decision" not in await sees(pane, "2 of 3")
         await pilot.press("escape", "f", "enter", "o")

@@ -34,7 +34,7 @@ class _Summary(Line):
         self.prefix = [
             (f"{entry.seq:>4} ", "faint"),
             (f"{entry.time[11:19]} " if width >= ROOMY else "", "faint"),
-            (f"{entry.kind:<11} ", _TONES.get(entry.kind, "muted")),
+            (f"{entry.kind:<12} ", _TONES.get(entry.kind, "muted")),
         ]
         return super().rows(width)
 

@@ -61,7 +61,7 @@ class ConversationPane(LineView):
         self.replace([self._banner] if self._banner else [])
         self.viewport.reset()
         for entry in entries:
-            self._record(entry)
+            self._record(entry, live=False)
 
     def banner(self, text: str) -> None:
         """Set the text that stays above the first message."""
@@ -90,7 +90,7 @@ class ConversationPane(LineView):
     def handle(self, event: ev.Event) -> None:
         match event:
             case ev.Recorded():
-                self._record(event.entry)
+                self._record(event.entry, live=True)
             case ev.TextDelta() | ev.ThinkingDelta():
                 self._stream(event)
             case ev.Retrying():
@@ -136,9 +136,9 @@ class ConversationPane(LineView):
                 self._add(self._reply)
             self._reply.add(delta.text)
 
-    def _record(self, entry: e.Entry) -> None:
+    def _record(self, entry: e.Entry, live: bool) -> None:
         payload = entry.payload
-        block = self._call_step(payload) or self._new_block(entry)
+        block = self._call_step(payload) or self._new_block(entry, live)
         if block:
             self._seqs.append(entry.seq)
             self._shown_by.append(block)
@@ -160,7 +160,7 @@ class ConversationPane(LineView):
                 return None
         return call
 
-    def _new_block(self, entry: e.Entry) -> Block | None:
+    def _new_block(self, entry: e.Entry, live: bool) -> Block | None:
         block: Block
         match payload := entry.payload:
             case e.UserSaid():
@@ -177,7 +177,8 @@ class ConversationPane(LineView):
             case e.Called():
                 block = self._calls[payload.call_id] = Call(payload)
                 block.gap = not (self.blocks and isinstance(self.blocks[-1], Call))
-            case e.Changed(cause=cause) if cause in _REVERSALS:
+            # As it happens, the command that made it says so itself.
+            case e.Changed(cause=cause) if cause in _REVERSALS and not live:
                 block = Remark(f"{_REVERSALS[cause]}: {describe_changes(payload.changes)}", "↶")
             case e.ChangeFailed():
                 block = Remark(f"The change was not applied: {payload.reason}", "✗", "bad")

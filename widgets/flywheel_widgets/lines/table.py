@@ -6,7 +6,8 @@ from flywheel_widgets.lines.line import Line, Part, Piece, Row, beside, cells
 
 GUTTER = Piece("  ", "")
 NARROWEST = 10
-"""A column is not squeezed below this."""
+LONGEST_WORD = 20
+"""A column is squeezed no further than its longest word, between these two."""
 
 Cell = Sequence[Part]
 
@@ -27,18 +28,25 @@ def table(header: Sequence[Cell], body: Sequence[Sequence[Cell]]) -> list[Line]:
 class _Columns:
     def __init__(self, grid: list[list[Line]]) -> None:
         self.header = grid[0]
-        self._wanted = [max(1, *(cells(cell.text) for cell in c)) for c in zip(*grid, strict=True)]
+        columns = [[cell.text for cell in column] for column in zip(*grid, strict=True)]
+        self._wanted = [max(1, *map(cells, column)) for column in columns]
+        words = [max(map(cells, " ".join(column).split()), default=0) for column in columns]
+        self._least = [
+            min(wanted, LONGEST_WORD, max(NARROWEST, word))
+            for wanted, word in zip(self._wanted, words, strict=True)
+        ]
 
     def widths(self, width: int) -> list[int] | None:
-        """The narrow columns get all they want, and the wide ones share the rest."""
-        room = width - len(GUTTER.text) * (len(self._wanted) - 1)
-        if sum(min(wanted, NARROWEST) for wanted in self._wanted) > room:
+        """The columns that lack little get all they want, and the others share the rest."""
+        widths = list(self._least)
+        spare = width - len(GUTTER.text) * (len(widths) - 1) - sum(widths)
+        if spare < 0:
             return None
-        widths = list(self._wanted)
-        order = sorted(range(len(widths)), key=widths.__getitem__)
-        for done, index in enumerate(order):
-            widths[index] = min(widths[index], room // (len(order) - done))
-            room -= widths[index]
+        lacking = sorted((self._wanted[n] - least, n) for n, least in enumerate(widths))
+        for done, (lack, index) in enumerate(lacking):
+            more = min(lack, spare // (len(lacking) - done))
+            widths[index] += more
+            spare -= more
         return widths
 
 

@@ -30,7 +30,7 @@ def inside(root: Path, relative: str, place: str) -> Path:
 
 
 def markdown_files(folder: Path) -> list[Path]:
-    return [path for path in islice(_walk(folder), MAX_ENTRIES) if path.suffix.lower() == ".md"]
+    return [path for path in islice(walk(folder), MAX_ENTRIES) if path.suffix.lower() == ".md"]
 
 
 def skill_files(folder: Path, *, itself: bool = False) -> list[Path]:
@@ -44,7 +44,7 @@ def _skill_file(folder: Path) -> Path | None:
     return next((p for p in _children(folder) if p.name.lower() == SKILL_FILE.lower()), None)
 
 
-def _walk(folder: Path, depth: int = 1) -> Iterator[Path]:
+def walk(folder: Path, depth: int = 1) -> Iterator[Path]:
     """Yields folders too, so that a limit on entries ends any walk, even among looping links."""
     for path in _children(folder):
         yield path
@@ -53,7 +53,7 @@ def _walk(folder: Path, depth: int = 1) -> Iterator[Path]:
             and os.path.isdir(path)
             and not real(folder).is_relative_to(real(path))
         ):
-            yield from _walk(path, depth + 1)
+            yield from walk(path, depth + 1)
 
 
 def _children(folder: Path) -> list[Path]:

@@ -22,6 +22,10 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     path: str = ""
     """A folder within it."""
 
+    def __str__(self) -> str:
+        place = (self.folder or self.url) + (f"#{self.ref}" if self.ref else "")
+        return f"{place}, folder {self.path}" if self.path else place
+
 
 class Record(Struct, frozen=True):
     origin: Origin

@@ -1,6 +1,6 @@
 """Where commands, agents and skills are found, and which wins when names collide."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -34,13 +34,23 @@ class Found:
 
 
 def find_files(
-    kind: Kind, project: Project, home: Path, notices: list[str] | None = None
+    kind: Kind,
+    project: Project,
+    home: Path,
+    notices: list[str] | None = None,
+    hidden: Callable[[str], bool] | None = None,
 ) -> list[Found]:
-    """Strongest first, one for each name. What is passed over is named in `notices`."""
+    """Strongest first, one for each name. What is passed over is named in `notices`.
+
+    `hidden` says which of the project's paths a rule keeps from the model.
+    """
     notices = [] if notices is None else notices
     found: dict[str, Found] = {}
     for item in _everywhere(kind, project, home, notices):
-        found.setdefault(item.name, item)
+        if item.origin == "project" and hidden and hidden(project.name(real(item.path))):
+            notices.append(f"Skipped {project.name(item.path)}: a rule denies reading it.")
+        else:
+            found.setdefault(item.name, item)
     return list(found.values())
 
 
@@ -67,11 +77,15 @@ def _everywhere(kind: Kind, project: Project, home: Path, notices: list[str]) ->
         notices.append(f"Skipped the plugins' {kind}: {error}")
         return
     for plugin in plugins:
-        paths = {"commands": plugin.commands, "agents": plugin.agents, "skills": plugin.skills}
-        for path in paths[kind]:
-            own = kind == "skills" and path.parent == plugin.root
-            name = plugin.name if own else _name(kind, path, plugin.root / kind)
-            yield Found(f"{plugin.name}:{name}", path, "plugin", True, plugin)
+        yield from plugin_files(kind, plugin)
+
+
+def plugin_files(kind: Kind, plugin: Plugin) -> Iterator[Found]:
+    paths = {"commands": plugin.commands, "agents": plugin.agents, "skills": plugin.skills}
+    for path in paths[kind]:
+        own = kind == "skills" and path.parent == plugin.root
+        name = plugin.name if own else _name(kind, path, plugin.root / kind)
+        yield Found(f"{plugin.name}:{name}", path, "plugin", True, plugin)
 
 
 def _in_project(path: Path, project: Project, notices: list[str]) -> bool:

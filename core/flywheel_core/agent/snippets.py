@@ -1,0 +1,28 @@
+"""Running the shell snippets of a custom command, as the first calls of its turn."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from flywheel_core.agent.calls import run_calls
+from flywheel_core.model.entries import Returned, Told
+from flywheel_core.model.messages import ToolCall
+
+if TYPE_CHECKING:
+    from flywheel_core.agent.runtime import Runtime
+
+
+async def run_snippets(runtime: Runtime, snippets: Sequence[str]) -> None:
+    """Each is a `run` call like the model's own. Its output is never taken for the user's words."""
+    ledger = runtime.ledger
+    for number, snippet in enumerate(snippets, 1):
+        command = runtime.masker.mask(snippet)
+        call = ToolCall(f"snippet-{len(ledger.entries)}", "run", {"cmd": command})
+        try:
+            (result,) = await run_calls(runtime, [call])
+        except asyncio.CancelledError:
+            ledger.append(Returned(call.id, call.name, "Interrupted.", True, "interrupted"))
+            raise
+        ledger.append(Told(f"Output {number}, of `{command}`:\n{result.text}"))

@@ -1,0 +1,117 @@
+"""Commands and skills. Both are a named Markdown text, and differ in who may ask for it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from flywheel_core.extensions.folders import real
+from flywheel_core.extensions.places import Found, find_files, spell_name
+from flywheel_core.extensions.template import MOST_SNIPPETS, Values, snippets_in
+from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.text import one_line, storable
+from flywheel_core.workspace.project import Project
+
+LONGEST_DESCRIPTION = 1024
+
+
+@dataclass(frozen=True)
+class Prompt:
+    name: str
+    description: str
+    body: str
+    sha256: str
+    found: Found
+    folder: Path | None
+    """A skill's folder, with links resolved."""
+    hint: str
+    argument_names: tuple[str, ...]
+    for_user: bool
+    for_model: bool
+
+    def values(self, typed: str, project_root: Path) -> Values:
+        plugin = self.found.plugin
+        variables = {"CLAUDE_PROJECT_DIR": str(project_root)}
+        variables |= plugin.variables(project_root) if plugin else {}
+        variables |= {"CLAUDE_SKILL_DIR": str(self.folder)} if self.folder else {}
+        return Values(typed, 0 if self.found.claude else 1, variables, self.argument_names)
+
+    @property
+    def folder_note(self) -> str:
+        return storable(
+            f"The skill {self.name} is in {self.folder}. Read its other files with the skill "
+            "tool's `file` argument, and run its scripts by their full path."
+        )
+
+
+def read_prompt(found: Found, kind: Literal["commands", "skills"]) -> Prompt:
+    """Raises ConfigError."""
+    document, skill = found.read(), kind == "skills"
+    name = found.name
+    if skill and (given := spell_name(document.text("name"))[:80]):
+        name = f"{found.plugin.name}:{given.rpartition(':')[2]}" if found.plugin else given
+    description = document.text("description")
+    body = document.body or description
+    if not body:
+        raise ConfigError(f"{found.path} has no text. Write what the model should do in it.")
+    if len(snippets_in(body)) > MOST_SNIPPETS:
+        raise ConfigError(f"{found.path} has over {MOST_SNIPPETS} shell snippets. Join some.")
+    description = description or body.partition("\n")[0].lstrip("# ")
+    hint = document.get("argument-hint") or ""
+    return Prompt(
+        name,
+        one_line(f"{description} {document.text('when-to-use')}", LONGEST_DESCRIPTION),
+        storable(body),
+        document.sha256,
+        found,
+        real(found.path.parent) if skill else None,
+        one_line(hint if isinstance(hint, str) else " ".join(document.names("argument-hint")), 60),
+        document.names("arguments") if _lists_names(document.get("arguments")) else (),
+        document.flag("user-invocable", True),
+        skill and not document.flag("disable-model-invocation"),
+    )
+
+
+def _lists_names(value: object) -> bool:
+    """Files written for other programs describe each argument in a map."""
+    return isinstance(value, str) or (
+        isinstance(value, list) and all(isinstance(item, str) for item in value)
+    )
+
+
+@dataclass(frozen=True)
+class Loaded:
+    prompts: tuple[Prompt, ...]
+    notices: tuple[str, ...]
+    broken: dict[str, str]
+    """Why each name that was skipped cannot be used."""
+
+
+def load_prompts(
+    kind: Literal["commands", "skills"],
+    project: Project,
+    home: Path,
+    hidden: Callable[[str], bool] | None,
+) -> Loaded:
+    notices: list[str] = []
+    prompts: dict[str, Prompt] = {}
+    broken: dict[str, str] = {}
+    for found in find_files(kind, project, home, notices, hidden):
+        try:
+            prompt = read_prompt(found, kind)
+        except ConfigError as error:
+            broken[found.name] = storable(str(error))
+            notices.append(f"Skipped the {kind[:-1]} {found.name}: {broken[found.name]}")
+        else:
+            prompts.setdefault(prompt.name, prompt)
+    return Loaded(tuple(prompts.values()), tuple(notices), broken)
+
+
+def matching(prompts: Iterable[Prompt], typed: str) -> list[Prompt]:
+    """The one with this name; else all that have it as their folder's name or after a colon."""
+    wanted, candidates = spell_name(typed.removeprefix("/")), list(prompts)
+    return [prompt for prompt in candidates if prompt.name == wanted][:1] or [
+        prompt
+        for prompt in candidates
+        if any(f":{name}".endswith(f":{wanted}") for name in (prompt.name, prompt.found.name))
+    ]

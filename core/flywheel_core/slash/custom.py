@@ -1,0 +1,128 @@
+"""The user's own commands and skills as slash commands, and the lists of skills and plugins."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+import time
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
+
+from flywheel_core.extensions.prompts import Prompt, load_prompts, matching
+from flywheel_core.extensions.skills import load_skills
+from flywheel_core.extensions.template import Expanded, expand
+from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.events import Notice
+from flywheel_core.model.text import one_line
+from flywheel_core.model.views import CommandInfo, Table, View
+from flywheel_core.slash.command import COMMANDS, command
+
+if TYPE_CHECKING:
+    from flywheel_core.agent.runtime import Runtime
+    from flywheel_core.session.session import Session
+
+_FRESH_SECONDS = 3
+_MOST_NOTICES = 10
+
+
+@dataclass
+class _Shelf:
+    """A session's commands, as they were last read."""
+
+    prompts: tuple[Prompt, ...] = ()
+    broken: dict[str, str] = field(default_factory=dict)
+    notices: tuple[str, ...] = ()
+    told: set[str] = field(default_factory=set)
+    read_at: float | None = None
+
+    def read(self, runtime: Runtime) -> None:
+        commands, skills = (
+            load_prompts(kind, runtime.project, runtime.home, runtime.hidden)
+            for kind in ("commands", "skills")
+        )
+        # The notices about skills come with the system prompt.
+        notices = list(commands.notices)
+        named: dict[str, Prompt] = {}
+        # A project's beats the user's, whatever its kind; in one place a skill beats a command.
+        both = (*skills.prompts, *commands.prompts)
+        for prompt in sorted(both, key=lambda prompt: prompt.found.origin != "project"):
+            if prompt.name in COMMANDS and not prompt.folder:
+                notices.append(f"Skipped {prompt.found.path}: /{prompt.name} is built in.")
+            elif prompt.for_user and prompt.name not in COMMANDS:
+                named.setdefault(prompt.name, prompt)
+        self.prompts, self.broken = tuple(named.values()), skills.broken | commands.broken
+        self.notices, self.read_at = tuple(notices[:_MOST_NOTICES]), time.monotonic()
+
+    def warn(self, runtime: Runtime) -> None:
+        for notice in self.notices:
+            if notice not in self.told:
+                self.told.add(notice)
+                runtime.publish(Notice(notice, "warning"))
+
+
+_SHELVES: WeakKeyDictionary[Runtime, _Shelf] = WeakKeyDictionary()
+
+
+def custom_commands(session: Session) -> tuple[CommandInfo, ...]:
+    """Only the first call waits for the disk. Later ones have new files read for the next."""
+    runtime = session.runtime
+    shelf = _SHELVES.setdefault(runtime, _Shelf())
+    if shelf.read_at is None:
+        shelf.read(runtime)
+    elif time.monotonic() - shelf.read_at > _FRESH_SECONDS:
+        shelf.read_at = time.monotonic()
+        threading.Thread(target=shelf.read, args=(runtime,), daemon=True).start()
+    shelf.warn(runtime)
+    return tuple(
+        CommandInfo(prompt.name, one_line(prompt.description, 160), prompt.hint)
+        for prompt in sorted(shelf.prompts, key=lambda prompt: prompt.name)
+    )
+
+
+async def expand_command(session: Session, name: str, arguments: str) -> Expanded | None:
+    """The request that `/name arguments` stands for; None if there is no such command."""
+    runtime = session.runtime
+    shelf = _SHELVES.setdefault(runtime, _Shelf())
+    await asyncio.to_thread(shelf.read, runtime)
+    found = matching(shelf.prompts, name)
+    if name in shelf.broken and not any(prompt.name == name for prompt in found):
+        raise ConfigError(f"/{name} cannot be used: {shelf.broken[name]}")
+    shelf.warn(runtime)
+    if not found:
+        return None
+    if len(found) > 1:
+        choices = " or ".join(f"/{prompt.name}" for prompt in found)
+        raise ConfigError(f"/{name} could mean {choices}. Type the whole name.")
+    (prompt,) = found
+    expanded = expand(prompt.body, prompt.values(arguments.strip(), runtime.project.root))
+    if prompt.folder:
+        return expanded._replace(text=f"{expanded.text}\n\n[{prompt.folder_note}]")
+    return expanded
+
+
+@command("skills", "List the skills")
+async def skills(session: Session, text: str) -> View | str:
+    runtime = session.runtime
+    found = await asyncio.to_thread(load_skills, runtime.project, runtime.home, runtime.hidden)
+    if not found.items:
+        where = "A skill is a folder with a SKILL.md in .flywheel/skills/ or .claude/skills/."
+        return "\n".join([f"No skills. {where}", *found.notices])
+    rows = tuple(
+        (skill.name, skill.found.source, _starter(skill), one_line(skill.description, 160))
+        for skill in found.items
+    )
+    columns = ("Skill", "From", "Started by", "What it is for")
+    return Table("Skills", columns, rows, "\n".join(found.notices))
+
+
+def _starter(skill: Prompt) -> str:
+    who = ["you"] * skill.for_user + ["the model"] * skill.for_model
+    return " or ".join(who) or "nobody"
+
+
+@command("plugins", "List the installed plugins")
+async def plugins(session: Session, text: str) -> View | str:
+    from flywheel_core.extensions.listing import plugin_table
+
+    return await asyncio.to_thread(plugin_table, session.runtime.home)

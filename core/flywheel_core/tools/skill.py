@@ -1,0 +1,150 @@
+"""The `skill` tool: a skill's text, and the files that come with it."""
+
+import asyncio
+import io
+import os
+from difflib import get_close_matches
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, BinaryIO
+
+from msgspec import Meta, Struct
+
+from flywheel_core.extensions.folders import real, walk
+from flywheel_core.extensions.prompts import Prompt, matching
+from flywheel_core.extensions.skills import Skills
+from flywheel_core.extensions.template import fill, snippets_in
+from flywheel_core.model.actions import Action
+from flywheel_core.model.errors import ToolError
+from flywheel_core.model.text import count, native, one_line, storable
+from flywheel_core.tools import pages
+from flywheel_core.tools.base import Context, Outcome, Prepared, Tool
+
+MOST_LISTED = 100
+
+_FOOTER = 200
+_MOST_WALKED = 5000
+
+
+class SkillArguments(Struct, frozen=True):
+    name: str = ""
+    file: Annotated[str, Meta(description="One of the skill's files or folders")] = ""
+    offset: Annotated[int, Meta(description="First line, from 1")] = 1
+
+
+class LoadSkill(Tool[SkillArguments]):
+    name = "skill"
+    description = "Load a skill's instructions, or read one of its files."
+    arguments = SkillArguments
+    parallel = True
+
+    def __init__(self, skills: Skills) -> None:
+        self._skills = skills
+
+    def summary(self, arguments: SkillArguments) -> str:
+        return f"{arguments.name} {arguments.file}".strip() or "list"
+
+    async def prepare(self, arguments: SkillArguments, context: Context) -> Prepared:
+        preview, first = self.summary(arguments), max(arguments.offset, 1)
+        if not arguments.name.strip():
+            lines = self._skills.listing(context.room - _FOOTER)
+            return Prepared(Action(self.name, "read", preview=preview), lambda: _listed(lines))
+        skill = self._named(arguments.name)
+        path = _bundled(skill, arguments.file)
+        own_text = path == real(skill.found.path)
+        if own_text and not skill.for_model:
+            raise ToolError(f"Only the user may start {skill.name}, by typing /{skill.name}.")
+        # The project's rules cover a skill in the project. The gate refuses any path in Flywheel's
+        # home, so there the skill's folder is the only bound.
+        project = context.workspace.project
+        targets = (project.resolve(str(path)),) if skill.found.origin == "project" else ()
+        if context.hidden and any(context.hidden(target.path) for target in targets):
+            raise ToolError(f"A rule denies reading {targets[0].path}.")
+
+        def read() -> Outcome:
+            if own_text:
+                return _page(io.BytesIO(_instructions(skill, context).encode()), first, context)
+            if path.is_dir():
+                return Outcome(_files(skill, path, context) or "No files.", "folder")
+            return _file(path, arguments.file, first, context)
+
+        action = Action(self.name, "read", targets, preview=preview)
+        return Prepared(action, lambda: asyncio.to_thread(read))
+
+    def _named(self, name: str) -> Prompt:
+        found = matching(self._skills.items, name)
+        if len(found) == 1:
+            return found[0]
+        offered = [skill.name for skill in self._skills.offered]
+        near = [skill.name for skill in found] or get_close_matches(name[:100], offered, 3)
+        hint = f"Did you mean {' or '.join(near)}?" if near else "Give no name to list them."
+        raise ToolError(f"There is no skill {one_line(name)}. {hint}")
+
+
+async def _listed(lines: list[str]) -> Outcome:
+    return Outcome("\n".join(lines) or "No skills.", count(len(lines), "skill"))
+
+
+def _bundled(skill: Prompt, file: str) -> Path:
+    """A plugin's skills often share files, so they may read all of their plugin."""
+    assert skill.folder
+    if not file.strip():
+        return real(skill.found.path)
+    plugin = skill.found.plugin
+    if "\0" not in file:
+        path = real(skill.folder / native(file))
+        # Past a loop of links, one pass leaves the rest unresolved.
+        if real(path) == path and path.is_relative_to(
+            real(plugin.root) if plugin else skill.folder
+        ):
+            return path
+    raise ToolError(f"{one_line(file)} is outside the folder of the skill {skill.name}.")
+
+
+def _instructions(skill: Prompt, context: Context) -> str:
+    assert skill.folder
+    values = skill.values("", context.workspace.project.root)
+    parts = [fill(skill.body, values)]
+    if snippets_in(skill.body):
+        parts.append("[Its shell snippets were not run. Run those that you need.]")
+    if (files := _files(skill, skill.folder, context)) or skill.found.plugin:
+        parts.append(f"[{skill.folder_note}]\n{files}".strip())
+    return storable("\n\n".join(parts))
+
+
+def _files(skill: Prompt, folder: Path, context: Context) -> str:
+    assert skill.folder
+    project = context.workspace.project
+    hidden = context.hidden if skill.found.origin == "project" else None
+    paths = [
+        path
+        for path in islice(walk(folder), _MOST_WALKED)
+        if (place := real(path)).is_relative_to(folder)
+        and place.is_file()
+        and place != real(skill.found.path)
+        and not (hidden and hidden(project.name(place)))
+    ]
+    paths.sort(key=lambda path: len(path.parts))
+    names = [Path(os.path.relpath(path, skill.folder)).as_posix() for path in paths]
+    more = [f"and {len(names) - MOST_LISTED} more: give a folder as `file`"]
+    return "\n".join(sorted(names[:MOST_LISTED]) + (more if len(names) > MOST_LISTED else []))
+
+
+def _file(path: Path, name: str, first: int, context: Context) -> Outcome:
+    with pages.open_file(path, name) as file:
+        head = file.read(pages.HEAD)
+        if media_type := pages.image_type(head):
+            image = pages.read_image(file, media_type, name)
+            return Outcome(f"{name} ({media_type})", "image", images=(image,))
+        pages.require_text(head, name)
+        return _page(file, first, context)
+
+
+def _page(file: BinaryIO, first: int, context: Context) -> Outcome:
+    room = context.room - _FOOTER
+    page = pages.Pager(file, context.masker, room - _FOOTER).page(first, room, room)
+    if not page.lines and first > 1:
+        raise ToolError(f"Line {first} is past the end.")
+    more = [f"[There is more. Call again with offset={first + len(page.lines)}.]"]
+    text = "\n".join(page.lines + (more if page.more else []))
+    return Outcome(text or "[The file is empty.]", count(len(page.lines), "line"))

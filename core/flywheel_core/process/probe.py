@@ -125,7 +125,9 @@ class Probe:
 
     def _conditions(self) -> str:
         bwrap = find_program("bwrap", self._workspace, self._env)
-        system = "" if sys.platform == "win32" else os.uname().release
+        system = ""
+        if sys.platform != "win32":
+            system = os.uname().release
         program = bwrap and (bwrap, os.stat(bwrap).st_mtime_ns)
         return ascii((VERSION, system, program, self._asked, self._network, self._stage))
 

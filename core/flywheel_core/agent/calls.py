@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from flywheel_core.model.entries import Called, Decided, Returned
-from flywheel_core.model.errors import ConfigError, ToolError
+from flywheel_core.model.errors import ConfigError, FlywheelError, ToolError
 from flywheel_core.model.messages import ToolCall
 from flywheel_core.model.text import clip, one_line, storable
 from flywheel_core.tools.base import OUTPUT_LIMIT, Outcome
@@ -41,10 +41,17 @@ async def run_calls(runtime: Runtime, calls: Sequence[ToolCall]) -> list[Returne
                 for task in tasks:
                     task.cancel()
                 await asyncio.gather(*tasks, return_exceptions=True)
+            _stop_if_told(runtime)
         else:
             for call in batch:
                 results.append(_record(runtime, call, await _run(runtime, call, limit), limit))
+                _stop_if_told(runtime)
     return results
+
+
+def _stop_if_told(runtime: Runtime) -> None:
+    if reason := runtime.gate.stopped:
+        raise FlywheelError(reason)
 
 
 def close_open_calls(runtime: Runtime, why: str) -> None:
@@ -87,6 +94,8 @@ def _summary(runtime: Runtime, call: ToolCall) -> str:
 async def _run(runtime: Runtime, call: ToolCall, limit: int) -> Outcome:
     runtime.ledger.append(Called(call.id, call.name, call.arguments, _summary(runtime, call)))
     try:
+        if refusal := runtime.gate.check_listed(call):
+            return refusal
         tool = runtime.preamble.tools.get(call.name)
         if tool is None:
             raise ToolError(
@@ -94,10 +103,7 @@ async def _run(runtime: Runtime, call: ToolCall, limit: int) -> Outcome:
             )
         if call.malformed:
             raise ToolError(f"Nothing ran: {call.malformed} Send the call again, as valid JSON.")
-        prepared = await tool.prepare(
-            tool.parse(call.arguments), runtime.tool_context(call.id, limit)
-        )
-        return await runtime.gate.run(call, prepared)
+        return await runtime.gate.use(tool, call, runtime.tool_context(call.id, limit))
     except (ToolError, ConfigError, OSError) as error:
         _log.debug("%s failed", call.name, exc_info=True)
         return Outcome(str(error), is_error=True)

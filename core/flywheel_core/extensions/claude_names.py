@@ -1,10 +1,12 @@
 """Claude Code's names for tools, their inputs, modes and models, and ours."""
 
+import os
 import re
 from pathlib import Path
 
 from flywheel_core.model.actions import Mode
 from flywheel_core.model.messages import Json
+from flywheel_core.model.text import storable
 
 _OURS: dict[str, tuple[str, ...]] = {
     "Bash": ("run", "run_background"),
@@ -41,6 +43,7 @@ _ARGUMENTS: dict[str, dict[str, str]] = {
 }
 """Our argument names, and theirs where they differ."""
 
+CLAUDE_SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
 CLAUDE_MODES: dict[Mode, str] = {
     "plan": "plan",
     "ask": "default",
@@ -55,7 +58,8 @@ def our_tools(claude_name: str) -> tuple[str, ...]:
     """The tools that a name such as `Bash` stands for; none if Flywheel has no such tool."""
     if claude_name.startswith("mcp__"):
         return (claude_name,)
-    return _OURS.get(claude_name, ())
+    wanted = claude_name.lower()
+    return next((tools for name, tools in _OURS.items() if name.lower() == wanted), ())
 
 
 def claude_tools(our_name: str) -> tuple[str, ...]:
@@ -73,8 +77,8 @@ def claude_input(tool: str, arguments: Json, cwd: Path) -> Json:
         return arguments
     given = {name: value for name, value in arguments.items() if value is not None}
     if isinstance(given.get("path"), str):
-        given["path"] = str(cwd / given["path"])
-    if tool == "run" and re.fullmatch(r"\d{1,9}(\.\d*)?", str(given.get("timeout"))):
+        given["path"] = storable(os.path.normpath(cwd / given["path"]))
+    if tool == "run" and _is_time(given.get("timeout")):
         given["timeout"] = round(float(given["timeout"]) * 1000)
     if tool == "run_background":
         given["run_in_background"] = True
@@ -86,8 +90,12 @@ def our_input(tool: str, given: Json) -> Json:
     """The reverse of `claude_input`."""
     names = {theirs: ours for ours, theirs in _ARGUMENTS.get(tool, {}).items()}
     arguments = {names.get(name, name): value for name, value in given.items()}
-    if tool == "run" and isinstance(arguments.get("timeout"), int | float):
-        arguments["timeout"] = max(1, round(arguments["timeout"] / 1000))
+    if tool == "run" and _is_time(arguments.get("timeout")):
+        arguments["timeout"] = float(arguments["timeout"]) / 1000
     if tool in ("run", "run_background"):
         arguments.pop("run_in_background", None)
     return arguments
+
+
+def _is_time(value: object) -> bool:
+    return bool(re.fullmatch(r"\d{1,9}(\.\d*)?", str(value)))

@@ -48,13 +48,13 @@ def _title(action: Action) -> str:
             return "Run this command outside the sandbox?"
         case "command" if action.tool == "run_background":
             return "Start this command in the background?"
-        case "command":
+        case "command" if action.command is not None:
             return "Run this command?"
         case "write" if action.command:
             return "Keep what this command changed?"
         case "write" if paths:
             return f"Change {paths}?"
-        case "read":
+        case "read" if paths:
             return f"Read {paths}?"
-        case "write" | "network" | "note":
+        case "command" | "read" | "write" | "network" | "note":
             return f"Allow {action.tool}?"

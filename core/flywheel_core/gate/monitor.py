@@ -11,6 +11,7 @@ _SENDERS = re.compile(r"\b(?:curl|wget|nc|ncat|netcat|socat|telnet|scp|sftp|rsyn
 _METADATA = re.compile(
     r"169\.254\.169\.254|169\.254\.170\.2\b|metadata\.google\.internal|fd00:ec2::254", re.IGNORECASE
 )
+_METADATA_URL = re.compile(rf'"\w+://\[?(?:{_METADATA.pattern})', re.IGNORECASE)
 _CREDENTIALS = re.compile(
     r"(?:^|[/@=])(?:\.ssh(?:/id_\w+|/\*?)?|\.aws(?:/credentials|/)?|\.netrc|\.git-credentials"
     r"|\.kube/config|\.docker/config\.json)$",
@@ -33,7 +34,8 @@ def suspicious(action: Action, masker: Masker) -> str | None:
             f"{token[0]} is a mask, not the secret, and a command could write it over the real "
             "value. Use edit_file, which keeps the secret."
         )
-    if action.url and _METADATA.search(action.url):
+    to_server = action.effect == "command" and action.command is None
+    if _METADATA.search(action.url or "") or (to_server and _METADATA_URL.search(action.preview)):
         return _REACHES_METADATA
     return _in_command(action.command) if action.command else None
 

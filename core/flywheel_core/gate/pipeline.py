@@ -1,14 +1,19 @@
 """The one path from a tool call to its effect: prepare, decide, record, check again, run."""
 
 import asyncio
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
+from flywheel_core.extensions.hooks import HookSet
 from flywheel_core.gate.approvals import permission_question
+from flywheel_core.gate.hooking import Hooks
 from flywheel_core.gate.policy import ALWAYS, NeedsPerson, Policy
 from flywheel_core.gate.rules import Rule, always_rules, save_rule
+from flywheel_core.gate.tool_hooks import Heard, Rewritten, ToolHooks
+from flywheel_core.gate.touch_up import TouchUp
 from flywheel_core.ledger.ledger import Ledger
 from flywheel_core.model.actions import Action, Verdict
 from flywheel_core.model.describe import describe_changes
@@ -16,19 +21,27 @@ from flywheel_core.model.entries import Cause, Changed, ChangeFailed, Decided
 from flywheel_core.model.errors import ToolError
 from flywheel_core.model.messages import ToolCall
 from flywheel_core.model.questions import Answer, Asker
-from flywheel_core.model.text import one_line
-from flywheel_core.tools.base import Outcome, Prepared
+from flywheel_core.model.text import clip, one_line
+from flywheel_core.tools.base import AnyTool, Context, Outcome, Prepared
 from flywheel_core.workspace.project import Project
 from flywheel_core.workspace.proposal import Proposal
+from flywheel_core.workspace.workspace import Workspace
 
 _RECORDED_TARGETS = 200
 """A decision names this many targets at most; the `changes` entry accounts for all."""
+_SHOWN_INPUT = 1000
 _DECLINED = "The user declined this."
 
 
 class Gate:
     def __init__(
-        self, policy: Policy, ledger: Ledger, project: Project, home: Path, asker: Asker | None
+        self,
+        policy: Policy,
+        ledger: Ledger,
+        project: Project,
+        home: Path,
+        asker: Asker | None,
+        hooks: Hooks | None = None,
     ) -> None:
         self.policy = policy
         self.refused: list[str] = []
@@ -38,14 +51,63 @@ class Gate:
         self._home = home
         self._asker = asker
         self._declined: set[bytes] = set()
+        hooks = hooks or Hooks(
+            HookSet(), ledger, project, home, {}, policy.masker, lambda _: None, lambda: policy.mode
+        )
+        self._hooks = ToolHooks(hooks, policy, project)
 
     def user_spoke(self) -> None:
         self._declined.clear()
+        self._hooks.stop = None
+
+    @property
+    def stopped(self) -> str | None:
+        """Why the turn must end, once a hook on one of its calls has said so."""
+        return self._hooks.stop
+
+    async def use(self, tool: AnyTool, call: ToolCall, context: Context) -> Outcome:
+        """Take a call the whole way, with the input that hooks leave it."""
+        heard, news = Heard(), ""
+        while True:
+            try:
+                prepared = await tool.prepare(tool.parse(call.arguments), context)
+                outcome = await self._run(call, prepared, heard, context.workspace)
+            except Rewritten as new:
+                call = ToolCall(call.id, call.name, new.arguments)
+                shown = clip(msgspec.json.encode(new.arguments).decode(), _SHOWN_INPUT)
+                news = f"{new.by} changed the input to {shown}"
+                continue
+            except ToolError as error:
+                outcome = Outcome(str(error), is_error=True)
+            return _with_remarks(outcome, [news, *heard.context])
 
     async def run(self, call: ToolCall, prepared: Prepared) -> Outcome:
+        """For an action that cannot be prepared again, so that a hook's rewriting refuses it."""
+        heard = Heard()
+        try:
+            return _with_remarks(await self._run(call, prepared, heard), heard.context)
+        except Rewritten as new:
+            return _refused(self._not_rewritten(call, prepared.action, new))
+
+    async def decide(self, call: ToolCall, action: Action) -> tuple[Verdict, bool]:
+        """Record the verdict, and say too whether it approves what a command goes on to change."""
+        try:
+            return await self._decide(call, action, Heard())
+        except Rewritten as new:
+            return self._not_rewritten(call, action, new), False
+
+    def check_listed(self, call: ToolCall) -> Outcome | None:
+        """Refuse a tool that is off a subagent's list before anything is prepared."""
+        if verdict := self.policy.unlisted(call.name):
+            self._record(call, Action(call.name, "note"), verdict)
+        return _refused(verdict) if verdict else None
+
+    async def _run(
+        self, call: ToolCall, prepared: Prepared, heard: Heard, workspace: Workspace | None = None
+    ) -> Outcome:
         action, proposal = prepared.action, prepared.proposal
         try:
-            verdict, applies = await self.decide(call, action, proposal)
+            verdict, applies = await self._decide(call, action, heard, proposal)
             if not verdict.allowed:
                 return _refused(verdict)
             if proposal:
@@ -56,51 +118,90 @@ class Gate:
             if proposal:
                 await proposal.discard()
         outcome = await prepared.run()
-        if outcome.proposal is None:
+        if changes := outcome.proposal:
+            try:
+                outcome = await self._settle(call, action, outcome, changes, heard, applies)
+            finally:
+                await changes.discard()
+        if not (hooks := self._hooks.after(call, action)):
             return outcome
-        try:
-            return await self._settle(call, action, outcome, outcome.proposal, applies)
-        finally:
-            await outcome.proposal.discard()
+        if not (proposal and workspace):
+            await self._hooks.report(hooks, call, outcome, heard)
+            return outcome
+        touch_up = await TouchUp.begin(workspace, action.targets[0])
+        await self._hooks.report(hooks, call, outcome, heard)
+        if await touch_up.adopt(lambda change: commit(self._ledger, change, "tool", call.id)):
+            heard.context[f"A hook then changed {action.targets[0].path}. Read it again."] = None
+        return outcome
 
-    async def decide(
+    async def _decide(
         self,
         call: ToolCall,
         action: Action,
+        heard: Heard,
         proposal: Proposal | None = None,
         approved: bool = False,
     ) -> tuple[Verdict, bool]:
-        """Record the verdict, and say too whether it approves what a command goes on to change.
-
-        `approved` is that approval, when the changes come back to be decided.
-        """
-        judged = self.policy.judge(action)
-        applies = isinstance(judged, Verdict) and judged.by == "always"
+        """`approved` is a command's approval, when its changes come back to be decided."""
+        judged = self.policy.refusal(action) or await self._judge(call, action, heard, proposal)
+        applies = isinstance(judged, Verdict) and judged.by in ("always", "hook")
         if isinstance(judged, Verdict):
             verdict = judged
         elif approved and not judged.every_time:
-            verdict = Verdict(True, "user", "The user approved the command with its changes.")
+            by = heard.approver
+            verdict = Verdict(True, by, f"The {by} approved the command with its changes.")
+        elif answered := await self._hooks.permission(call, action, judged, heard):
+            verdict, applies = answered, True
         else:
             verdict, applies = await self._ask(call, action, judged, proposal)
-            # The mode, the rules or a link may have changed while the question was open.
-            if verdict.allowed:
-                verdict = self.policy.refusal(action) or self._moved(action) or verdict
+        # The mode, the rules or a link may have changed while a hook ran or a question was open.
+        if verdict.allowed and (heard.waited or isinstance(judged, NeedsPerson)):
+            verdict = self.policy.refusal(action) or self._moved(action) or verdict
+        heard.approver = "hook" if verdict.by == "hook" else "user"
+        self._record(call, action, verdict)
+        return verdict, applies
+
+    async def _judge(
+        self, call: ToolCall, action: Action, heard: Heard, proposal: Proposal | None
+    ) -> Verdict | NeedsPerson:
+        if proposal and action.after_command:
+            hooked = await self._hooks.before_changes(call, proposal, heard)
+        else:
+            hooked = await self._hooks.before(call, action, heard)
+        if isinstance(hooked, Verdict) and not hooked.allowed:
+            return hooked
+        sensitive = self.policy.sensitive(action)
+        if isinstance(hooked, NeedsPerson) and isinstance(sensitive, NeedsPerson):
+            return replace(hooked, why=f"{sensitive.why} {hooked.why}")
+        if isinstance(hooked, NeedsPerson):
+            return hooked
+        return sensitive or hooked or self.policy.ordinary(action)
+
+    def _not_rewritten(self, call: ToolCall, action: Action, new: Rewritten) -> Verdict:
+        verdict = Verdict(False, "hook", f"{new.by} gave other input, which cannot be used here.")
+        self._record(call, action, verdict)
+        return verdict
+
+    def _record(self, call: ToolCall, action: Action, verdict: Verdict) -> None:
         mask = self.policy.masker.mask
         recorded = msgspec.structs.replace(
             action,
             targets=action.targets[:_RECORDED_TARGETS],
             command=action.command and mask(action.command),
             url=action.url and mask(action.url),
+            preview=mask(action.preview),
         )
         self._ledger.append(Decided(call.id, recorded, verdict))
-        return verdict, applies
 
     async def _ask(
         self, call: ToolCall, action: Action, need: NeedsPerson, proposal: Proposal | None
     ) -> tuple[Verdict, bool]:
         if self._asker is None:
-            subject = action.command or ", ".join(target.path for target in action.targets[:3])
-            what = f"changes by {action.tool}" if action.command and proposal else action.tool
+            paths = ", ".join(target.path for target in action.targets[:3])
+            subject = self.policy.masker.mask(
+                action.command or action.url or paths or action.preview
+            )
+            what = f"changes by {action.tool}" if action.after_command else action.tool
             self.refused.append(f"{what} {one_line(subject, 80)}: {need.remedy}")
             reason = f"{need.why} Nobody is here to ask, so it is refused. {need.remedy}"
             return Verdict(False, "nobody_to_ask", reason), False
@@ -108,8 +209,7 @@ class Gate:
         if key in self._declined:
             reason = "The user already declined this same call. Do something else, or ask them."
             return Verdict(False, "declined_before", reason), False
-        after_command = action.effect == "write" and action.command is not None
-        always = () if need.every_time or after_command else always_rules(action)
+        always = () if need.every_time or action.after_command else always_rules(action)
         asks_writes = self.policy.mode == "ask"
         question = await permission_question(action, need, proposal, always, asks_writes)
         answer = await self._asker(question)
@@ -151,13 +251,19 @@ class Gate:
             )
 
     async def _settle(
-        self, call: ToolCall, command: Action, outcome: Outcome, proposal: Proposal, approved: bool
+        self,
+        call: ToolCall,
+        command: Action,
+        outcome: Outcome,
+        proposal: Proposal,
+        heard: Heard,
+        approved: bool,
     ) -> Outcome:
         """Pass what a command changed through the gate, and tell the model what came of it."""
         news, failed = [], False
         if proposal.changes:
             write = Action(command.tool, "write", proposal.targets, command.command)
-            verdict, _ = await self.decide(call, write, proposal, approved)
+            verdict, _ = await self._decide(call, write, heard, proposal, approved)
             try:
                 if not verdict.allowed:
                     raise ToolError(verdict.reason)
@@ -214,6 +320,11 @@ async def commit(
     except asyncio.CancelledError:
         await asyncio.gather(task, return_exceptions=True)
         raise
+
+
+def _with_remarks(outcome: Outcome, remarks: Iterable[str]) -> Outcome:
+    added = "".join(f"\n[{remark}]" for remark in remarks if remark)
+    return replace(outcome, text=outcome.text + added) if added else outcome
 
 
 def _refused(verdict: Verdict) -> Outcome:

@@ -13,6 +13,8 @@ from flywheel_core.model.actions import Action, Effect, Mode, Verdict
 ALWAYS = "an earlier answer"
 """The source of the rules that an "always" answer adds for the rest of the session."""
 
+ANY_HOOK = ("home", "plugin", "project")
+
 _RUNS_UNASKED: dict[Mode, tuple[Effect, ...]] = {
     "plan": ("read", "note"),
     "ask": ("read", "note"),
@@ -35,6 +37,8 @@ class NeedsPerson:
     """What lets a run with nobody to ask do it."""
     every_time: bool = False
     """No "always" answer can cover it."""
+    hooks: tuple[str, ...] = ()
+    """The origins of the hooks that may allow it in the user's place."""
 
 
 @dataclass
@@ -50,7 +54,7 @@ class Policy:
     """The only tools that a subagent may use; None for the session's own agent."""
 
     def judge(self, action: Action) -> Verdict | NeedsPerson:
-        return self.refusal(action) or self._sensitive(action) or self._ordinary(action)
+        return self.refusal(action) or self.sensitive(action) or self.ordinary(action)
 
     def in_home(self, path: str) -> bool:
         return f"{path}/".casefold().startswith(f"{self.home}/".casefold())
@@ -86,22 +90,26 @@ class Policy:
             return Verdict(False, "monitor", f"The monitor refuses this in every mode: {concern}")
         return None
 
-    def _sensitive(self, action: Action) -> Verdict | NeedsPerson | None:
+    def sensitive(self, action: Action) -> Verdict | NeedsPerson | None:
         """What asks even in auto mode."""
         if paths := protected(action):
             why = f"This changes what Flywheel or git will run or allow: {', '.join(paths[:5])}."
             return NeedsPerson(why, "No flag allows it: make this change yourself.", True)
+        if action.unsandboxed is None and (rule := self.rules.asks(action)):
+            why = f"The ask rule {_cite(rule)} covers this."
+            return NeedsPerson(why, "Only a person can allow it while that rule stands.", True)
         if action.unsandboxed is not None:
             why = (
                 "It would run outside the sandbox, as you, and cannot be undone. "
                 f"The model's reason: {action.unsandboxed}"
             )
             remedy = "A rule in your own permissions.json that names the command allows it."
-            return self._own_rule(action, self.rules) or NeedsPerson(why, remedy, True)
+            allowed = None if self.rules.asks(action) else self._own_rule(action, self.rules)
+            return allowed or NeedsPerson(why, remedy, True)
         if outside := [target.path for target in action.targets if not target.inside]:
             remedy = "--add-dir FOLDER, or a rule in your own permissions.json, allows it."
             return self._own_rule(action, self._all_rules()) or NeedsPerson(
-                f"{outside[0]} is outside the project.", remedy
+                f"{outside[0]} is outside the project.", remedy, hooks=("home",)
             )
         return None
 
@@ -109,7 +117,7 @@ class Policy:
         covering = rules.allows(action)
         return _allowed_by(covering) if covering and all(r.from_home for r in covering) else None
 
-    def _ordinary(self, action: Action) -> Verdict | NeedsPerson:
+    def ordinary(self, action: Action) -> Verdict | NeedsPerson:
         what = _PLURAL[action.effect]
         if action.effect in _RUNS_UNASKED[self.mode]:
             return Verdict(True, "mode", f"{self.mode.capitalize()} mode runs {what}.")
@@ -117,10 +125,11 @@ class Policy:
         remedy = f"--mode {flag} allows {what}."
         if action.writes == "direct" and self.mode == "ask":
             why = "It would write the project in place. Flywheel takes a snapshot first, for undo."
-            return NeedsPerson(why, remedy, True)
+            return NeedsPerson(why, remedy, True, ANY_HOOK)
         if covering := self._all_rules().allows(action):
             return _allowed_by(covering)
-        return NeedsPerson(f"{self.mode.capitalize()} mode asks before {what}.", remedy)
+        why = f"{self.mode.capitalize()} mode asks before {what}."
+        return NeedsPerson(why, remedy, hooks=ANY_HOOK)
 
     def _all_rules(self) -> Rules:
         return self.rules.with_rules(*self.always) if self.always else self.rules

@@ -6,14 +6,12 @@ import posixpath
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 from unicodedata import normalize
 from urllib.parse import unquote
 
+from flywheel_core.extensions.claude_rules import RuleVerdict
 from flywheel_core.model.errors import ConfigError
 from flywheel_core.model.text import one_line
-
-RuleVerdict = Literal["allow", "deny"]
 
 TOOLS = (
     *("read_file", "write_file", "edit_file", "list_dir", "glob", "grep", "outline"),
@@ -69,7 +67,7 @@ class Rule:
     def _command(self) -> re.Pattern[str]:
         first, space, rest = re.sub(r"\s+", " ", self.pattern).partition(" ")
         patterns = {self.pattern, first + space + rest}
-        if self.verdict == "deny":
+        if self.verdict != "allow":
             patterns.add(first.lower() + space + re.sub("""['"]""", "", rest))
         # `ls *` stops at the end of a word, and covers a bare `ls` too.
         patterns |= {pattern.removesuffix(" *") for pattern in patterns}
@@ -78,10 +76,13 @@ class Rule:
     def matches_command(self, command: str) -> bool:
         return bool(self._command.match(command))
 
+    def matches_name(self, name: str) -> bool:
+        return fnmatch.fnmatchcase(name.lower(), self.pattern.lower())
+
     def matches_url(self, url: str) -> bool:
         """The scheme is optional in a rule, and a wildcard in its host stays in the host."""
         scheme, host, rest = _split_url(re.sub(r"^([^?#]*?//[^/?#]*)(?=[?#])", r"\1/", url))
-        if self.verdict == "deny":
+        if self.verdict != "allow":
             host = re.sub(r"\.?(:\d+)?$", "", host)
             forms = (url, f"{scheme}://{host}{rest or '/'}", host + (rest or "/"), host)
             pattern = self.pattern.lower()
@@ -137,7 +138,7 @@ class PathMatcher:
         self._absolute = re.compile("|".join(absolute)) if absolute else None
 
     def _globs(self, rule: Rule, places: Places) -> tuple[list[str], list[str]]:
-        denies = rule.verdict == "deny"
+        denies = rule.verdict != "allow"
         pattern = places.expand(rule.pattern.replace("\\", "/"), escape=True)
         pattern = re.sub(r"\*{2,}", "**", pattern)
         anywhere = pattern.startswith("**/") or (denies and "/" not in pattern.rstrip("/"))
@@ -173,6 +174,6 @@ class PathMatcher:
 
 def _group(index: int, globs: list[str], rule: Rule) -> str:
     # A filesystem may ignore case, so a deny rule does.
-    flags = "i" if rule.verdict == "deny" else ""
+    flags = "i" if rule.verdict != "allow" else ""
     either = "|".join(fnmatch.translate(normalize("NFC", wildcard)) for wildcard in globs)
     return f"(?P<r{index}>(?{flags}:{either}))"

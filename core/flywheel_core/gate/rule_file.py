@@ -10,12 +10,12 @@ from flywheel_core.config.home import updating, write_private
 from flywheel_core.config.jsonc import Document, KeyPath, parse_document, read_document
 from flywheel_core.config.jsonc_edit import with_value
 from flywheel_core.config.stored import FORMAT, check_version
-from flywheel_core.gate.rule import RuleVerdict, parse_rule
+from flywheel_core.extensions.claude_rules import VERDICTS, RuleVerdict
+from flywheel_core.gate.rule import parse_rule
 from flywheel_core.model.errors import ConfigError
 from flywheel_core.model.text import one_line, storable
 
 FILE = "permissions.json"
-VERDICTS: tuple[RuleVerdict, ...] = ("deny", "allow")
 
 _EMPTY = f'{{\n  "version": {FORMAT}\n}}\n'.encode()
 
@@ -46,7 +46,7 @@ def _check_section(document: Document, keys: KeyPath, others: tuple[str, ...]) -
             continue
         if key not in VERDICTS:
             place = document.where(*keys, key)
-            raise ConfigError(f'{place}: unknown key "{one_line(key)}". Use "allow" or "deny".')
+            raise ConfigError(f'{place}: unknown key "{one_line(key)}". Use allow, ask or deny.')
         if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
             place = document.where(*keys, key)
             raise ConfigError(f'{place}: "{key}" must be a list of rules, as in ["run:ls *"].')

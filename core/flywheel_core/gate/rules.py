@@ -10,12 +10,14 @@ from functools import cached_property
 from pathlib import Path
 
 from flywheel_core.config.home import user_folder
+from flywheel_core.config.jsonc import Document, read_document
 from flywheel_core.config.trust import Withheld, is_trusted
+from flywheel_core.extensions.claude_names import CLAUDE_SETTINGS
+from flywheel_core.extensions.claude_rules import VERDICTS, RuleVerdict, claude_rules
 from flywheel_core.gate.prefixes import HARMLESS, always_rules
-from flywheel_core.gate.rule import PathMatcher, Places, Rule, RuleVerdict, parse_rule
+from flywheel_core.gate.rule import PathMatcher, Places, Rule, parse_rule
 from flywheel_core.gate.rule_file import (
     FILE,
-    VERDICTS,
     read_rule_file,
     remove_rule,
     rule_texts,
@@ -44,22 +46,41 @@ __all__ = [
 class Rules:
     all: tuple[Rule, ...]
     places: Places
-    withheld: Withheld | None = None
-    """The project's allow rules, while it is not trusted."""
+    untrusted: tuple[Withheld, ...] = ()
+    """The project's allow rules, by file, while they are not trusted."""
+    notices: tuple[str, ...] = ()
+    """Claude Code's deny and ask rules that mean nothing here."""
+
+    @property
+    def withheld(self) -> Withheld | None:
+        return next(iter(self.untrusted), None)
 
     def with_rules(self, *rules: Rule) -> "Rules":
         return replace(self, all=(*self.all, *rules))
 
     def denies(self, action: Action) -> Rule | None:
-        rules = self._governing("deny", action)
+        return self._catching("deny", action)
+
+    def asks(self, action: Action) -> Rule | None:
+        return self._catching("ask", action)
+
+    def _catching(self, verdict: RuleVerdict, action: Action) -> Rule | None:
+        """The first rule that covers any part of a command, or any target."""
+        rules = self._governing(verdict, action)
         if everything := next((rule for rule in rules if rule.pattern == "*"), None):
             return everything
         if not rules:
             return None
-        if action.effect == "command":
-            return self._denies_command(action.command or "", rules)
+        if action.effect == "command" and action.command:
+            return self._catching_command(action.command, rules)
         if action.url:
             return next((rule for rule in rules if rule.matches_url(action.url)), None)
+        if not action.targets:
+            # With nothing to try a wildcard on, a rule for this very tool covers the call.
+            named = (rule for rule in rules if rule.tool != "*")
+            if action.names:
+                named = (rule for rule in named if any(map(rule.matches_name, action.names)))
+            return next(named, None)
         match = PathMatcher(rules, self.places).match
         for target in action.targets:
             if rule := match(target.path) or (target.named and match(target.named)):
@@ -75,8 +96,11 @@ class Rules:
             return (everything,)
         if not rules:
             return None
-        if action.effect == "command":
-            covering = _covering(action.command or "", rules)
+        if action.effect == "command" and action.command:
+            covering = _covering(action.command, rules)
+        elif action.names:
+            own = [rule for rule in rules if rule.tool != "*"]
+            covering = [next((r for r in own if r.matches_name(n)), None) for n in action.names]
         elif action.url:
             covering = [next((rule for rule in rules if rule.matches_url(action.url)), None)]
         else:
@@ -121,15 +145,20 @@ class Rules:
 
     def _governing(self, verdict: RuleVerdict, action: Action) -> list[Rule]:
         tools: tuple[str, ...] = (action.tool,)
-        if action.effect == "write" and action.command is not None:
+        if action.after_command:
             tools = ("write_file", "edit_file")
-        elif action.effect == "write" and action.targets and verdict == "deny":
+        elif action.effect == "write" and action.targets and verdict != "allow":
             tools += ("write_file", "edit_file")
-        elif action.effect == "command":
+        elif action.effect == "command" and action.command is not None:
             tools += ("run",)
+        elif action.tool == "outline" and verdict != "allow":
+            tools += ("read_file",)
+        elif action.tool == "tasks":
+            tools += ("task",)
         return [rule for rule in self.all if rule.verdict == verdict and rule.names(*tools)]
 
-    def _denies_command(self, command: str, rules: list[Rule]) -> Rule | None:
+    def _catching_command(self, command: str, rules: list[Rule]) -> Rule | None:
+        about_paths = [rule for rule in rules if rule.tool == "*"]
         rules = [rule for rule in rules if might_say(command, re.compile(rule.clue))]
         if not rules:
             return None
@@ -147,9 +176,10 @@ class Rules:
             whole = [" ".join(command.split())] if re.search("[|;&<>]", rule.pattern) else []
             if any(map(rule.matches_command, (*spellings, *whole))):
                 return rule
-        if not self._hiding.rules:
+        if not about_paths:
             return None
-        return next(filter(None, map(self._hiding.match, self._named_paths(script))), None)
+        match = PathMatcher(about_paths, self.places).match
+        return next(filter(None, map(match, self._named_paths(script))), None)
 
     def _named_paths(self, script: Script) -> Iterator[str]:
         folders = [self.places.cwd]
@@ -179,21 +209,35 @@ def load_rules(project: Project, home: Path, env: Mapping[str, str], trust_proje
                 for verdict in VERDICTS
                 for text in rule_texts(own, verdict, root)
             ]
-    withheld = None
-    folder = project.root / ".flywheel"
-    # Started in the user's home folder, the project's .flywheel is Flywheel's own.
-    is_home = str(folder) == os.path.realpath(home) or folder == home
-    if not is_home and (shared := read_rule_file(folder / FILE, in_home=False)):
-        source, allowed = f".flywheel/{FILE}", rule_texts(shared, "allow")
-        rules += [Rule("deny", text, source, False) for text in rule_texts(shared, "deny")]
-        if allowed and not (trust_project or is_trusted(home, shared.path, shared.sha256)):
+    notices: list[str] = []
+    untrusted = []
+    for source, file, listed in _shared_rules(project.root, home, notices):
+        allowed = [text for verdict, text in listed if verdict == "allow"]
+        if allowed and not (trust_project or is_trusted(home, file.path, file.sha256)):
             lines = tuple(f"allow without asking: {one_line(text, 400)}" for text in allowed)
-            withheld = Withheld(shared.path, shared.sha256, lines)
-        else:
-            rules += [Rule("allow", text, source, False) for text in allowed]
+            untrusted.append(Withheld(file.path, file.sha256, lines))
+            listed = [(verdict, text) for verdict, text in listed if verdict != "allow"]
+        rules += [Rule(verdict, text, source, False) for verdict, text in listed]
     user = project.user_home or user_folder(env)
     places = Places(_spell(project.root), _spell(project.cwd), _spell(user) if user else None)
-    return Rules(tuple(rules), places, withheld)
+    return Rules(tuple(rules), places, tuple(untrusted), tuple(notices))
+
+
+def _shared_rules(
+    root: Path, home: Path, notices: list[str]
+) -> Iterator[tuple[str, Document, list[tuple[RuleVerdict, str]]]]:
+    folder = root / ".flywheel"
+    # Started in the user's home folder, the project's .flywheel is Flywheel's own.
+    is_home = str(folder) == os.path.realpath(home) or folder == home
+    if not is_home and (ours := read_rule_file(folder / FILE, in_home=False)):
+        yield (
+            f".flywheel/{FILE}",
+            ours,
+            [(v, text) for v in VERDICTS for text in rule_texts(ours, v)],
+        )
+    for name in CLAUDE_SETTINGS:
+        if theirs := read_document(root / name):
+            yield name, theirs, list(dict.fromkeys(claude_rules(theirs, notices)))
 
 
 def _spell(path: Path) -> str:

@@ -31,6 +31,13 @@ class Action(Struct, frozen=True, omit_defaults=True):
     """The model's reason for wanting a command to run outside the sandbox."""
     preview: str = ""
     """What to show the user when there is neither a command nor a diff."""
+    names: tuple[str, ...] = ()
+    """The subagents or the skill that it uses, for rules to match."""
+
+    @property
+    def after_command(self) -> bool:
+        """It is what a command changed, come back to be decided as a write."""
+        return self.effect == "write" and self.command is not None
 
 
 Decider = Literal[

@@ -18,6 +18,8 @@ _WORDS = {
     "nobody_to_ask": "refused with nobody to ask",
     "denylist": "stopped by the denylist",
     "monitor": "stopped by the monitor",
+    "hook": "blocked by a hook",
+    "subagent_tools": "a tool that the subagent does not have",
     "outside_project": "a path outside the project",
     "repeated": "a refused call repeated unchanged",
 }

@@ -1,0 +1,103 @@
+"""Claude Code's permission rules, said as ours."""
+
+import re
+from collections.abc import Iterator
+from typing import Literal
+
+from flywheel_core.config.jsonc import Document
+from flywheel_core.extensions.claude_names import our_tools
+from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.text import one_line
+
+RuleVerdict = Literal["allow", "ask", "deny"]
+VERDICTS: tuple[RuleVerdict, ...] = ("deny", "ask", "allow")
+
+_RULE = re.compile(r"([\w*.-]+)\s*(?:\((.*)\))?", re.DOTALL)
+_READERS = ("read_file", "outline", "list_dir", "glob", "grep")
+_WRITERS = ("write_file", "edit_file")
+
+
+class NoEqual(Exception):
+    """Flywheel has no rule that says this. The message says why."""
+
+
+def claude_rules(
+    document: Document, notices: list[str], base: str = "."
+) -> Iterator[tuple[RuleVerdict, str]]:
+    """The rules under "permissions". `base` is the folder that `/path` starts from."""
+    section = document.data.get("permissions") or {}
+    if not isinstance(section, dict):
+        raise ConfigError(f'{document.where("permissions")}: expected {{"deny": [...]}}.')
+    for verdict in VERDICTS:
+        for key in (key for key in section if key.lower() == verdict):
+            texts = section[key] or []
+            if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
+                place = document.where("permissions", key)
+                raise ConfigError(
+                    f'{place}: "{key}" must be a list of rules, as in ["Bash(ls *)"].'
+                )
+            for index, text in enumerate(texts):
+                try:
+                    yield from ((verdict, ours) for ours in translate(text, verdict, base))
+                except (NoEqual, ValueError) as why:
+                    if verdict == "allow":  # Without it, Flywheel only asks more.
+                        continue
+                    place = document.where("permissions", key, index)
+                    said = f'{place}: the {verdict} rule "{one_line(text)}"'
+                    if isinstance(why, ValueError):
+                        raise ConfigError(f"{said} {why}") from None
+                    notices.append(f"{said} has no effect: {why}")
+
+
+def translate(text: str, verdict: RuleVerdict, base: str = ".") -> tuple[str, ...]:
+    """Never more than was allowed, nor less than was denied. ValueError if it is malformed."""
+    found = _RULE.fullmatch(text.strip())
+    if not found or "\0" in text:
+        raise ValueError('cannot be read. Write Tool or Tool(pattern), as in "Bash(git push *)".')
+    name, detail = found[1], (found[2] or "").strip()
+    detail = "" if detail in ("*", "**") else detail
+    if name.startswith("mcp__"):
+        if detail and verdict == "allow":
+            raise NoEqual("rules do not look into the arguments of a server's tool.")
+        return (name if name.count("__") > 1 or name.endswith("*") else f"{name}__*",)
+    match name.lower():
+        case "*" if verdict != "allow" and not detail:
+            return ("*",)
+        case "bash":
+            command = re.sub(r"\s*:\*$", " *", re.sub(r"\\([()])", r"\1", detail))
+            return _each(("run",), re.sub(r"([?[])", r"[\1]", command))
+        case "read" if detail:
+            return _each(_READERS if verdict == "allow" else ("*",), _path(detail, verdict, base))
+        case "read":
+            return _each(_READERS, "")
+        case "edit" | "write" | "multiedit":
+            return _each(_WRITERS, detail and _path(detail, verdict, base))
+        case "notebookedit" if verdict != "allow":
+            return _each(_WRITERS, _path(detail or "*.ipynb", verdict, base))
+        case "glob" | "grep" | "ls":
+            return _each(our_tools(name), detail and _path(detail, verdict, base))
+        case "webfetch":
+            return _each(("web_fetch",), re.sub(r"(?i)^domain:\s*", "", detail))
+        case "agent" | "task" | "skill":
+            return _each(our_tools(name), re.sub(r"[ :]\*$", "", detail).lower())
+    if not (tools := our_tools(name)) or (detail and verdict == "allow"):
+        raise NoEqual(f"Flywheel has no tool like {name}.")
+    return _each(tools, "")
+
+
+def _each(tools: tuple[str, ...], pattern: str) -> tuple[str, ...]:
+    return tuple(f"{tool}:{pattern.strip() or '*'}" for tool in tools)
+
+
+def _path(pattern: str, verdict: RuleVerdict, base: str) -> str:
+    if pattern.startswith("!"):
+        raise NoEqual("a rule cannot make an exception to another.")
+    if pattern.startswith("//"):
+        pattern = pattern[1:]
+    elif pattern.startswith("/"):
+        pattern = base + pattern
+    # Our * crosses folders and theirs does not, which matters only in the middle of a path.
+    middle = re.sub(r"\*\*/[^/]*$|/\*+$|\*\*", "", pattern)
+    if verdict == "allow" and "/" in pattern and "*" in middle:
+        raise NoEqual("it would allow more here.")
+    return pattern

@@ -1,0 +1,118 @@
+"""What a hook's exit code and output mean."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+import msgspec
+
+from flywheel_core.extensions.hooks.hook import Hook
+from flywheel_core.model.hooked import HookOutcome
+from flywheel_core.model.messages import Json
+
+if TYPE_CHECKING:
+    from flywheel_core.extensions.hooks.running import Ran
+
+Decision = Literal["block", "ask", "allow"]
+
+_DECISIONS: dict[str, Decision] = {
+    "block": "block",
+    "deny": "block",
+    "ask": "ask",
+    "defer": "ask",
+    "allow": "allow",
+    "approve": "allow",
+}
+_DECIDING = ("PreToolUse", "PermissionRequest")
+_PAST_BLOCKING = ("SessionStart", "PostCompact", "SessionEnd")
+_OUTPUT_IS_CONTEXT = ("SessionStart", "UserPromptSubmit")
+
+
+@dataclass(frozen=True)
+class Reply:
+    hook: Hook
+    decision: Decision | None = None
+    reason: str = ""
+    context: str = ""
+    """For the model."""
+    message: str = ""
+    """For the user."""
+    stop: str | None = None
+    rewritten: Json | None = None
+    fault: str = ""
+
+    @property
+    def outcome(self) -> HookOutcome:
+        if self.stop is not None:
+            return "stopped"
+        if self.decision == "block":
+            return "blocked"
+        if self.rewritten is not None:
+            return "rewrote"
+        if self.decision:
+            return "allowed" if self.decision == "allow" else "asked"
+        return "failed" if self.fault else "ok"
+
+
+def read_reply(hook: Hook, ran: Ran) -> Reply:
+    reply = Reply(hook)
+    is_json = ran.output.startswith("{")
+    if is_json:
+        try:
+            reply = _from_json(hook, msgspec.json.decode(ran.output))
+        except (ValueError, RecursionError, msgspec.DecodeError) as error:
+            reply = Reply(hook, fault=f"Its answer cannot be read: {error}")
+    elif ran.exit_code == 0 and hook.event in _OUTPUT_IS_CONTEXT:
+        reply = Reply(hook, context=ran.output)
+    said = ran.errors or ("" if is_json else ran.output)
+    if _exit_blocks(hook, ran.exit_code):
+        reason = reply.reason if reply.decision == "block" else ""
+        reply = replace(reply, decision="block", reason=reason or said, rewritten=None)
+    elif ran.exit_code != 0 and reply.decision != "block":
+        # A hook that broke half-way has approved nothing.
+        decision = None if reply.decision == "allow" else reply.decision
+        reply = replace(reply, decision=decision, fault=said or "It gave no reason.")
+    if reply.decision == "block" and (hook.event in _PAST_BLOCKING or not hook.heeded):
+        return Reply(hook, fault=f"It cannot block here. {reply.reason}".strip())
+    return reply if hook.heeded else Reply(hook, message=reply.message, fault=reply.fault)
+
+
+def _exit_blocks(hook: Hook, code: int | None) -> bool:
+    if hook.short and hook.event == "PreToolUse":
+        return code != 0
+    return code == 2 and not (hook.event == "PermissionRequest" and hook.source.claude)
+
+
+def _from_json(hook: Hook, answer: Json) -> Reply:
+    specific = _object(answer, "hookSpecificOutput")
+    nested = _object(specific, "decision") or _object(answer, "decision")
+    words = (specific.get("permissionDecision"), nested.get("behavior"), answer.get("decision"))
+    given = [word.lower() for word in words if isinstance(word, str) and word]
+    if unknown := [word for word in given if word not in _DECISIONS]:
+        raise ValueError(f'"{unknown[0][:40]}" is not one of {", ".join(_DECISIONS)}.')
+    decides = hook.event in _DECIDING
+    possible: tuple[Decision, ...] = ("block", "ask", "allow") if decides else ("block",)
+    decided = {_DECISIONS[word] for word in given}
+    reason = _text(
+        specific.get("permissionDecisionReason"), nested.get("message"), answer.get("reason")
+    )
+    stops = answer.get("continue") is False or nested.get("interrupt") is True
+    inputs = (part.get("updatedInput") for part in (specific, nested, answer))
+    return Reply(
+        hook,
+        next((decision for decision in possible if decision in decided), None),
+        reason,
+        _text(specific.get("additionalContext"), answer.get("additionalContext")),
+        _text(answer.get("systemMessage")),
+        _text(answer.get("stopReason"), reason) if stops else None,
+        next((one for one in inputs if isinstance(one, dict)), None) if decides else None,
+    )
+
+
+def _object(parent: Json, key: str) -> Json:
+    return value if isinstance(value := parent.get(key), dict) else {}
+
+
+def _text(*values: Any) -> str:
+    return next((value.strip() for value in values if isinstance(value, str) and value), "")

@@ -1,0 +1,91 @@
+"""A hook, and which events it is for."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from flywheel_core.config.trust import Withheld
+from flywheel_core.extensions.claude_names import claude_tools
+from flywheel_core.model.messages import Json
+
+EVENTS = (
+    *("SessionStart", "UserPromptSubmit", "PreToolUse", "PermissionRequest", "PostToolUse"),
+    *("PreCompact", "PostCompact", "SubagentStart", "SubagentStop", "Stop", "SessionEnd"),
+)
+_NAME_LIST = re.compile(r"[\w\s,|-]+", re.ASCII)
+_SHORT_NAMES = {"read_file": "FileRead", "write_file": "FileWrite", "edit_file": "FileEdit"}
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    """Such as ".claude/settings.json". It holds no folder's location."""
+    origin: Literal["home", "project", "plugin"]
+    claude: bool = False
+    """Its hooks get Claude Code's tool names and inputs."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Hook:
+    event: str
+    matcher: str
+    command: str
+    args: tuple[str, ...] | None
+    """If given, `command` is a program and no shell is used."""
+    timeout: float
+    source: Source
+    short: bool = False
+    condition: str = ""
+    """One of Claude Code's permission rules, which the call must match."""
+    heeded: bool = True
+    """False for an `async` hook, whose answer counts for nothing."""
+
+    @property
+    def text(self) -> str:
+        return " ".join((self.command, *(self.args or ())))
+
+    @property
+    def matches_all(self) -> bool:
+        return self.matcher in ("", "*", ".*") or self.event in ("UserPromptSubmit", "Stop")
+
+    def matches(self, names: Iterable[str]) -> bool:
+        if self.matches_all:
+            return True
+        if not self.short and _NAME_LIST.fullmatch(self.matcher):
+            return not {name.strip() for name in re.split("[,|]", self.matcher)}.isdisjoint(names)
+        return any(re.search(self.matcher, name) for name in names)
+
+    def matches_tool(self, tool: str) -> bool:
+        names = [tool, *claude_tools(tool)]
+        names += ["run"] if tool == "run_background" else []
+        names += [_SHORT_NAMES[tool]] if tool in _SHORT_NAMES else []
+        return self.matches(names)
+
+
+@dataclass(frozen=True)
+class HookSet:
+    hooks: tuple[Hook, ...] = ()
+    withheld: tuple[Withheld, ...] = ()
+    notices: tuple[str, ...] = ()
+    """What was skipped, and why."""
+    model_keys: frozenset[str] = frozenset()
+    """The variables that hooks do not inherit."""
+
+    @property
+    def described(self) -> list[Json]:
+        return [
+            {
+                "event": hook.event,
+                "matcher": hook.matcher,
+                "if": hook.condition,
+                "command": hook.command,
+                "args": hook.args,
+                "timeout": hook.timeout,
+                "short": hook.short,
+                "async": not hook.heeded,
+                "source": hook.source.name,
+            }
+            for hook in self.hooks
+        ]

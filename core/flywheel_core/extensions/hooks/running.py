@@ -1,0 +1,111 @@
+"""Running one hook, and ending all that it started."""
+
+import asyncio
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from flywheel_core.config.masking import Masker
+from flywheel_core.extensions.hooks.hook import Hook
+from flywheel_core.model.errors import ToolError
+from flywheel_core.process.output import Output
+from flywheel_core.process.running import Running
+from flywheel_core.process.tree import Supervised, Tree
+from flywheel_core.workspace.project import Project
+
+LONGEST_ANSWER = 4 * 1024 * 1024
+"""Bytes of standard output. It is read whole, since it may be JSON that holds a file."""
+LONGEST_TEXT = 10_000
+"""Characters of a reason or of context."""
+_LOOK_SECONDS = 0.05
+_REDIRECT = 'event=$1 answer=$2; shift 2; exec "$@" 2>&1 <"$event" >>"$answer"'
+_PLAIN = re.compile(r"[\w/.@+-]*")
+
+
+@dataclass(frozen=True)
+class Ran:
+    exit_code: int | None
+    """None if it did not start, or was stopped."""
+    output: str = ""
+    errors: str = ""
+    """Masked and bounded. With no exit code, it says what went wrong."""
+    timed_out: bool = False
+
+
+async def run_hook(
+    hook: Hook, event: bytes, project: Project, env: Mapping[str, str], masker: Masker
+) -> Ran:
+    # A tree has no input and one output. Standard error takes that, and files carry the rest.
+    try:
+        with tempfile.TemporaryDirectory(prefix="flywheel-hook-", ignore_cleanup_errors=True) as at:
+            given, answer = Path(at, "event"), Path(at, "answer")
+            await asyncio.to_thread(answer.touch)
+
+            def spawn() -> Tree:
+                given.write_bytes(event + b"\n")
+                return _start(hook, given, answer, project, env)
+
+            return await _follow(hook, Running(spawn, Output(masker, *[LONGEST_TEXT] * 2)), answer)
+    except (ToolError, OSError) as error:
+        return Ran(None, errors=str(error))
+
+
+async def _follow(hook: Hook, running: Running, answer: Path) -> Ran:
+    async def stop_a_flood() -> None:
+        while await asyncio.to_thread(os.path.getsize, answer) <= LONGEST_ANSWER:  # noqa: ASYNC110
+            await asyncio.sleep(_LOOK_SECONDS)
+        running.stop()
+
+    watcher = asyncio.ensure_future(stop_a_flood())
+    try:
+        finished = await running.finish(hook.timeout)
+    finally:
+        watcher.cancel()
+    if finished.ended_by == "timeout":
+        return Ran(None, errors=f"It was stopped after {hook.timeout:g} s.", timed_out=True)
+    output = await asyncio.to_thread(_read, answer)
+    if len(output) > LONGEST_ANSWER:
+        return Ran(None, errors=f"It printed over {LONGEST_ANSWER >> 20} MiB and was stopped.")
+    errors, _ = running.output.read(0, LONGEST_TEXT)
+    return Ran(finished.exit_code, output.decode("utf-8-sig", "replace").strip(), errors.strip())
+
+
+def _read(answer: Path) -> bytes:
+    with answer.open("rb") as file:
+        return file.read(LONGEST_ANSWER + 1)
+
+
+def _start(hook: Hook, given: Path, answer: Path, project: Project, env: Mapping[str, str]) -> Tree:
+    root = str(project.root)
+    variables = {"CLAUDE_PROJECT_DIR": root, "FLYWHEEL_PROJECT_DIR": root, **hook.source.variables}
+    env = {**env, **variables}
+    if hook.args is None and sys.platform != "win32":
+        # A folder's name must not become shell code, so the shell itself expands an odd one.
+        variables = {name: value for name, value in variables.items() if _PLAIN.fullmatch(value)}
+    words = [
+        re.sub(r"\$\{(\w+)\}", lambda found: variables.get(found[1], found[0]), word)
+        for word in (hook.command, *(hook.args or ()))
+    ]
+    if sys.platform == "win32":
+        from flywheel_core.process.low_integrity import command_line
+
+        text = words[0] if hook.args is None else command_line(words)
+        line = f'({text}) 2>&1 <"{given}" >>"{answer}"'
+        argv = [command_line([env.get("COMSPEC", "cmd.exe"), "/d", "/s", "/c", line])]
+    else:
+        words = [_shell(project, env), "-c", "--", *words] if hook.args is None else words
+        argv = ["/bin/sh", "-c", _REDIRECT, "hook", str(given), str(answer), *words]
+    return Supervised(argv, env, project.root)
+
+
+def _shell(project: Project, env: Mapping[str, str]) -> str:
+    """Never one from the project, where a command could have put it."""
+    folders = filter(os.path.isabs, env.get("PATH", os.defpath).split(os.pathsep))
+    found = filter(None, (shutil.which(os.path.join(folder, "bash")) for folder in folders))
+    shells = (os.path.realpath(path) for path in found)
+    return next((shell for shell in shells if not project.resolve(shell).inside), "/bin/sh")

@@ -30,6 +30,10 @@ def main() -> None:
 
 
 def _run(arguments: list[str]) -> int:
+    import gc
+
+    # Imports make many objects and no garbage. Each face turns collection back on once it is up.
+    gc.disable()
     import argparse
     import io
     import os
@@ -50,6 +54,8 @@ def _run(arguments: list[str]) -> int:
         allow_abbrev=False,
     )
     command.configure(parser)
+    if name != "code":
+        gc.enable()
     try:
         code: int = command.run(parser.parse_args(arguments))
         sys.stdout.flush()

@@ -2,6 +2,9 @@ import subprocess
 
 import pytest
 
+from tests.support.agent import Agent
+from tests.support.model_server import ModelServer
+
 
 @pytest.fixture
 def home(tmp_path):
@@ -21,3 +24,9 @@ def project(tmp_path):
     ):
         subprocess.run(["git", *command], cwd=root, check=True)
     return root.resolve()
+
+
+@pytest.fixture
+def agent(project, home):
+    with ModelServer() as server:
+        yield Agent(project, home, server)

@@ -144,4 +144,4 @@ def _has_screen() -> bool:
     if os.environ.get("FLYWHEEL_SCREEN_READER", "0") not in ("", "0"):
         return False
     usable = sys.platform == "win32" or os.environ.get("TERM", "") not in ("", "dumb")
-    return usable and os.isatty(0) and os.isatty(1)
+    return usable and all(map(os.isatty, (0, 1, 2)))

@@ -1,6 +1,7 @@
 """`--plain`: the whole product as append-only sentences, for screen readers and pipes."""
 
 import asyncio
+import gc
 import re
 
 from flywheel_core.model import events as ev
@@ -19,6 +20,8 @@ _RECAP = 6
 
 
 def run(options: Options, request: str | None) -> int:
+    gc.freeze()
+    gc.enable()
     return asyncio.run(Plain(options).converse(request))
 
 

@@ -1,6 +1,7 @@
 """`-p`: one request without a screen. Standard output carries only the result."""
 
 import asyncio
+import gc
 import os
 import select
 import stat
@@ -26,6 +27,8 @@ _NOT_STREAMED = (ev.StatusChanged, ev.TurnFinished, ev.JobsChanged, ev.FilesChan
 
 
 def run(options: Options, request: str | None, output: str) -> int:
+    gc.freeze()
+    gc.enable()
     piped = _piped_input(_IDLE_SECONDS if request else _IDLE_SECONDS_ALONE)
     if not request and not piped.strip():
         raise ConfigError('-p needs a request: flywheel -p "fix the failing test"')

@@ -172,11 +172,9 @@ def test_an_unknown_key_is_a_warning_with_a_suggestion(load, own, warning):
     assert warning in loaded.warnings[0]
 
 
-def test_reserved_keys_and_a_key_in_the_clear_are_warned_of(load):
-    reserved = {"verify": ["make"], "mcpServers": {"a": {"command": "x"}}, "verifyMode": "strict"}
-    warnings = load({**reserved, "apiKey": "sk-secret", "$schema": "x"}).warnings
-    assert sum("does not act on" in warning for warning in warnings) == 3
-    assert "flywheel auth set" in warnings[3]
+def test_a_key_in_the_clear_is_warned_of(load):
+    warnings = load({"apiKey": "sk-secret", "$schema": "x"}).warnings
+    assert "flywheel auth set" in warnings[0]
     assert "sk-secret" not in "".join(warnings)
 
 

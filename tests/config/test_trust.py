@@ -46,7 +46,8 @@ LOOSER = [
     ("memory", {"enabled": False, "provider": "honcho"}),
     ("memory", {"baseUrl": "http://elsewhere.example"}),
     ("keys", {"quit": "y"}),
-    ("webSearchProvider", "x"),
+    ("webSearchProvider", "exa"),
+    ("testCmd", "make"),
     ("verifyMode", "off"),
     ("verify", "make"),
     ("hooks", {"Stop": [{"command": "make"}]}),
@@ -54,7 +55,14 @@ LOOSER = [
 ]
 STRICTER = {"permissionMode": "plan", "maxTurns": 5, "maxCost": 1, "localOnly": True}
 STRICTER |= {"network": False, "sandbox": "read-only", "memory": {"enabled": False}}
-HARMLESS = {"theme": "light", "notify": "off", "temperature": 0, "seed": 1, "model": "a/b-1.5:7b"}
+HARMLESS = {
+    "theme": "light",
+    "notify": "off",
+    "temperature": 0,
+    "seed": 1,
+    "lean": True,
+    "model": "a/b-1.5:7b",
+}
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import msgspec
 
 from flywheel_core.config.home import expand_user
 from flywheel_core.config.jsonc import Document
-from flywheel_core.config.settings import FIELDS, MODE_ALIASES, RESERVED, Settings, file_key
+from flywheel_core.config.settings import FIELDS, MODE_ALIASES, Settings, file_key
 from flywheel_core.config.stored import FORMAT, check_version
 from flywheel_core.model.errors import ConfigError
 from flywheel_core.model.text import one_line
@@ -24,7 +24,7 @@ BUILT_IN = (
 """The catalog's names. It sits above this package, so a test holds the two equal."""
 
 _PIN = "CLAUDE_CODE_USE_"
-_NOT_IN_ENVIRONMENT = ("providers", "prices", "add_dirs", "memory", "keys", *RESERVED)
+_NOT_IN_ENVIRONMENT = ("providers", "prices", "add_dirs", "memory", "keys", "hooks", "mcp_servers")
 _MAX_UNKNOWN = 20
 _OTHER_NAMES = {"backend": "provider", "mode": "permissionMode", "maxsteps": "maxTurns"}
 _FLAGS = {"provider": "--backend", "permission_mode": "--mode", "max_turns": "--max-steps"}
@@ -57,10 +57,6 @@ def file_layer(document: Document | None, env: Mapping[str, str]) -> Layer:
     for name in FIELDS:
         if (key := file_key(name)) in checked:
             layer.values[name], layer.sources[name] = checked[key], str(document.path)
-            if name in RESERVED and checked[key]:
-                layer.warnings.append(
-                    f'{document.where(key)}: this version does not act on "{key}".'
-                )
     if folders := layer.values.get("add_dirs"):
         beside = document.path.parent
         layer.values["add_dirs"] = [str(beside / expand_user(text, env)) for text in folders]

@@ -31,6 +31,7 @@ _HARMLESS: Mapping[str, Callable[[Any, Any], bool]] = {
     "notify": _always,
     "temperature": _always,
     "seed": _always,
+    "lean": _always,
     "model": lambda new, old: bool(new and _PLAIN_MODEL.fullmatch(new)),
     "permission_mode": lambda new, old: MODES.index(new) < MODES.index(old),
     "max_turns": _lower,
@@ -63,6 +64,8 @@ _EFFECTS = {
     "memory": "Change where your memory is kept",
     "keys": "Change what your keyboard does",
     "verify": "Run programs",
+    "test_cmd": "Run programs",
+    "verify_mode": "Change which checks run",
     "hooks": "Run programs",
     "mcp_servers": "Run programs",
 }

@@ -14,9 +14,6 @@ MODE_ALIASES = {"manual": "ask", "bypass": "auto"}
 CONNECTION = ("model", "base_url", "api_key")
 """Settings that belong to one provider and are never carried over to another."""
 
-RESERVED = ("web_search_provider", "verify_mode", "verify", "hooks", "mcp_servers")
-"""Accepted and checked, but this version does not act on them."""
-
 
 def _means(description: str) -> Meta:
     return Meta(description=description)
@@ -111,17 +108,23 @@ class Settings(Struct, frozen=True, rename="camel"):
     ] = "bell"
     keys: Annotated[dict[str, str], _means("Keyboard shortcuts to change, by action.")] = {}
 
-    web_search_provider: Annotated[str | None, _means("Reserved: the web search service.")] = None
-    verify_mode: Annotated[str | None, _means("Reserved: when checks run.")] = None
+    verify_mode: Annotated[
+        Literal["off", "on", "strict"], _means("Which checks run after a turn that changed files.")
+    ] = "on"
     verify: Annotated[
-        str | list[str] | dict[str, Any] | None, _means("Reserved: the checks to run.")
+        str | list[str] | None, _means("The checks to run, in place of those detected.")
     ] = None
-    hooks: Annotated[
-        dict[str, list[dict[str, Any]]], _means("Reserved: programs to run, by event.")
-    ] = {}
-    mcp_servers: Annotated[
-        dict[str, dict[str, Any]], _means("Reserved: MCP servers, by name.")
-    ] = {}
+    test_cmd: Annotated[str | None, _means("A test that must pass before a turn is done.")] = None
+    lean: Annotated[
+        bool | None, _means("A short prompt and fewer tools. Unset, for small windows.")
+    ] = None
+
+    web_search_provider: Annotated[
+        Literal["searxng", "brave", "duckduckgo", "tavily", "exa", "firecrawl"] | None,
+        _means("The web search service. Unset, the first that is set up."),
+    ] = None
+    hooks: Annotated[dict[str, list[dict[str, Any]]], _means("Programs to run, by event.")] = {}
+    mcp_servers: Annotated[dict[str, dict[str, Any]], _means("MCP servers, by name.")] = {}
 
     from_home: tuple[str, ...] = ()
     """Not a setting: which of CONNECTION came from the home's file. A provider's own variables,

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from flywheel_core.model.actions import Action, Mode, Verdict
 from flywheel_core.model.changes import ChangeSet
@@ -102,7 +102,7 @@ class Returned(BasePayload, frozen=True, tag="tool_result"):
     brief: str = ""
     """The outcome for a person, in a few words: "42 lines", "exit 1", "+3 -1"."""
     images: tuple[Image, ...] = ()
-    seen: dict[str, str] = {}
+    seen: dict[str, str] = field(default_factory=dict)
     """The SHA-256 of each file, by path, as the model now knows it."""
     exit_code: int | None = None
     sandbox: str | None = None

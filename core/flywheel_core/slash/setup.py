@@ -87,10 +87,10 @@ class _Walk:
     async def pick_provider(self, states: Sequence[BackendState]) -> str | None:
         real = sorted((s for s in states if s.name != DEMO), key=lambda state: not state.ready)
         found = ", ".join(state.title for state in real if state.ready)
-        choices = (
-            *map(_provider_choice, real),
-            Choice(DEMO, "Try the demo (scripted, not a model)", detail="It needs no key."),
-        )
+        demo = Choice(DEMO, "Try the demo (scripted, not a model)", detail="It needs no key.")
+        ready = sum(state.ready for state in real)
+        listed = [_provider_choice(state) for state in real]
+        choices = (*listed[:ready], demo, *listed[ready:])
         why = f"Found: {found}." if found else "No running model server and no key was found."
         return (await self.ask(Question("pick", "Choose a provider", choices, why=why))).choice
 

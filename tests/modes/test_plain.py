@@ -1,0 +1,99 @@
+"""`--plain`, with its input piped and at a real terminal."""
+
+import os
+import pty
+import re
+import select
+import signal
+import threading
+
+from tests.support.model_server import call, reply, say
+
+
+def test_a_whole_piped_run_is_append_only_words(agent):
+    (agent.project / "a").write_text("old\n")
+    agent.server.add(
+        reply("Reading \x1b[31mit\x1b[0m", [call("read_file", path="a")], thinking="Hmm"),
+        call("edit_file", path="a", old_string="old", new_string="new"),
+        call("run", cmd="printf '\\033[1mbold\\033[0m\\r\\n'; false"),
+        call("run", cmd="touch b"),
+        say("All done."),
+    )
+    lines = [
+        "Fix it",
+        "what?",
+        "y",
+        "yes",
+        "t not now",
+        "/diff",
+        "/context",
+        "/about",
+        "/mode",
+        "3",
+    ]
+    done = agent.flywheel("--plain", *agent.model, stdin="\r\n".join([*lines, "/undo", "/status"]))
+    assert done.returncode == 0 and done.stderr == ""
+    assert re.fullmatch(r"[ -~\n]*", done.stdout)
+    for words in (
+        "Tool call: edit_file a",
+        "Removed line 1: old",
+        "Added line 1: new",
+        "y: Yes",
+        "That is not one of the choices.",
+        "Output: bold",
+        "Tool result, failed: exit 1",
+        "Flywheel: All done.",
+        "Done: 5 steps",
+        "Bubo",
+        "Mode: edit",
+    ):
+        assert words in done.stdout
+    assert "not now" in agent.sent() and (agent.project / "a").read_text() == "old\n"
+
+
+def test_the_end_of_input_declines_and_exits(agent):
+    agent.server.add(call("write_file", path="a", content="x"), say("Stopped."))
+    done = agent.flywheel(*agent.model, stdin="Go\n")
+    assert done.returncode == 0 and "Stopped." in done.stdout
+    assert not (agent.project / "a").exists()
+
+
+def test_at_a_terminal_typing_queues_and_control_c_interrupts(agent):
+    hold = threading.Event()
+    agent.server.add(
+        reply("First line\nand more", [call("write_file", path="a", content="x")], hold=hold),
+        reply("Second line\nand more", hold=threading.Event()),
+    )
+    agent.env["FLYWHEEL_SCREEN_READER"] = "1"
+    master, slave = pty.openpty()
+    screen = b""
+
+    def expect(words):
+        nonlocal screen
+        while words.encode() not in screen:
+            assert select.select([master], [], [], 60)[0], screen
+            screen += os.read(master, 4096)
+
+    with agent.start(stdin=slave, stdout=slave) as process:
+        try:
+            expect("Ready.")
+            os.write(master, b"two\\\nlines\n")
+            expect("First line")
+            os.write(master, b"y\n")
+            expect("Queued")
+            hold.set()
+            expect("Answer with")
+            os.write(master, b"n\n")
+            expect("Second line")
+            process.send_signal(signal.SIGINT)
+            expect("Interrupted")
+            os.write(master, b"/exit\n")
+            assert process.wait(60) == 0
+        finally:
+            process.kill()
+            os.close(master)
+            os.close(slave)
+    assert b"\x1b" not in screen and not (agent.project / "a").exists()
+    assert (
+        "two\\nlines" in agent.sent() and agent.server.requests[1]["messages"][-1]["content"] == "y"
+    )

@@ -59,20 +59,21 @@ async def watch(workspace):
 
 async def main(top):
     env = {"PATH": os.environ["PATH"], "HOME": str(top)}
-    costs = []
+    workspaces = {}
     for files in (100, 100_000):
         fill(root := top / str(files), files)
         (root / ".gitignore").write_text("out\n")
         subprocess.run(["git", "init", "-q"], cwd=root, env=env, check=True)
-        workspace = Workspace(Project.find(root, env), top / "home", env)
-        costs.append(statistics.median([await timed(nothing(workspace)) for _ in range(200)]))
+        workspaces[files] = Workspace(Project.find(root, env), top / "home", env)
+    rounds = [[await timed(nothing(each)) for each in workspaces.values()] for _ in range(300)]
+    small, large = map(statistics.median, zip(*rounds, strict=True))
+    print(f"staging nothing: {small * 1000:.2f} ms; among 100,000 files {large / small:.2f}x that")
+    print(f"applying 20,000 ignored files: {await bulk(workspaces[100], 20_000):.1f} s")
+    for files, workspace in workspaces.items():
         start, stall, idle = await watch(workspace)
-        print(f"{files:,} files: staging nothing {costs[-1] * 1000:.2f} ms", end="; ")
-        print(f"watching after {start:.1f} s, stall {stall * 1000:.0f} ms, idle CPU {idle:.2%}")
-        if files == 100:
-            print(f"applying 20,000 ignored files: {await bulk(workspace, 20_000):.1f} s")
+        print(f"watching {files:,} files: after {start:.1f} s", end=", ")
+        print(f"longest stall {stall * 1000:.0f} ms, idle CPU {idle:.2%}")
         await workspace.close()
-    print(f"staging nothing, large to small: {costs[1] / costs[0]:.2f}x")
     costs = []
     for size in (10_000, 100_000):
         old = [b"%d" % number if number % 3 else b"}" for number in range(size)]

@@ -31,8 +31,8 @@ class _File(NamedTuple):
 
 
 class Differences:
-    def __init__(self, site: Site, outside: Outside) -> None:
-        self._site, self._outside = site, outside
+    def __init__(self, site: Site) -> None:
+        self._site, self.outside = site, Outside(site)
         self._drawn: dict[str, tuple[object, FileDiff | None]] = {}
 
     def diff(self, sets: Sequence[ChangeSet], scope: DiffScope) -> tuple[FileDiff, ...]:
@@ -97,7 +97,7 @@ class Differences:
                 path: _File(start, _since(state_of(start), by_agent.get(path, [])))
                 for path, start in starts.items()
             }
-        files = {path: _File(start, []) for path, start in self._outside.earlier(scope).items()}
+        files = {path: _File(start, []) for path, start in self.outside.earlier(scope).items()}
         for path, history in by_agent.items():
             files[path] = _File(self._saved(history[0].before), history)
         return files

@@ -72,7 +72,8 @@ class Proposal:
 
     async def discard(self) -> None:
         """Leave the project as it was. After `apply` it only cleans up."""
-        await to_the_end(self._discard)
+        if self._release:
+            await to_the_end(self._discard)
 
     def _diffs(self) -> tuple[FileDiff, ...]:
         diffs = []

@@ -7,9 +7,8 @@ import msgspec
 from flywheel_core.model.text import count, one_line, storable
 from flywheel_core.workspace.journal import read_journal, roll_back, tidy
 from flywheel_core.workspace.project import read_pointer
-from flywheel_core.workspace.scratch import clear
+from flywheel_core.workspace.scratch import RUNNING, clear
 from flywheel_core.workspace.site import Site
-from flywheel_core.workspace.snapshot import RUNNING
 
 
 def recover(site: Site) -> tuple[str, ...]:

@@ -16,6 +16,8 @@ from flywheel_core.workspace.project import Project, read_pointer
 if TYPE_CHECKING:
     from filelock import BaseFileLock
 
+RUNNING = ".running"
+"""Ends the name of a file that exists while a command writes the project directly."""
 _AWAY = "away"
 """Names the scratch folder outside the home, if one was needed."""
 _AWAY_PREFIX = "flywheel-work-"

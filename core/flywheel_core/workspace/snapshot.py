@@ -26,6 +26,7 @@ from flywheel_core.workspace.disk import child_of, spot, stamp
 from flywheel_core.workspace.gitdata import is_object, repository_of
 from flywheel_core.workspace.ignores import Ignores
 from flywheel_core.workspace.proposal import Proposal
+from flywheel_core.workspace.scratch import RUNNING
 from flywheel_core.workspace.site import Site, to_the_end
 from flywheel_core.workspace.steps import Step, in_order, is_folder, sift, version_at
 
@@ -34,8 +35,6 @@ SNAPSHOT_BYTES = 4 << 30
 IGNORED_COPY_BYTES = 256 << 20
 IGNORED_COPY_FILES = 20_000
 """How much of what git ignores is copied, smallest folders first."""
-RUNNING = ".running"
-"""Ends the name of a scratch file that exists while a command writes the project directly."""
 _COARSE_NS = 2_000_000_000
 """Some filesystems keep times this coarsely, so a file so fresh can change without showing it."""
 

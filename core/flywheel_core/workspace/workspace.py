@@ -1,28 +1,33 @@
-"""The project's files: every way to change them, see what changed and take it back."""
+"""The project's files: every way to change them, see what changed and take it back.
+
+What many runs never use is imported where it is first needed.
+"""
+
+from __future__ import annotations
 
 import asyncio
 import stat
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from flywheel_core.model.actions import Target
 from flywheel_core.model.changes import ChangeSet, DiffScope, FileDiff
 from flywheel_core.model.errors import ToolError
 from flywheel_core.model.text import one_line
-from flywheel_core.workspace.builds import find_build_folders
-from flywheel_core.workspace.differences import Differences
 from flywheel_core.workspace.disk import file_state, parent_of
-from flywheel_core.workspace.outside import Outside
 from flywheel_core.workspace.project import Project
 from flywheel_core.workspace.proposal import Proposal
 from flywheel_core.workspace.recovery import recover
 from flywheel_core.workspace.restore import default_mode, reverse, with_folders
 from flywheel_core.workspace.site import Site, to_the_end
-from flywheel_core.workspace.snapshot import Copies, Snapshot
 from flywheel_core.workspace.stage import Stage
 from flywheel_core.workspace.steps import Step, Version
-from flywheel_core.workspace.watcher import watch
+
+if TYPE_CHECKING:
+    from flywheel_core.workspace.differences import Differences
+    from flywheel_core.workspace.snapshot import Copies, Snapshot
 
 T = TypeVar("T")
 
@@ -34,9 +39,19 @@ class Workspace:
         """With `keep` off, nothing is left in the home after `close`."""
         self.project, self.keep = project, keep
         self._site = Site(project, home, env, keep)
-        self._copies = Copies(self._site)
-        self._outside = Outside(self._site)
-        self._differences = Differences(self._site, self._outside)
+        self._live: Differences | None = None
+
+    @cached_property
+    def _copies(self) -> Copies:
+        from flywheel_core.workspace.snapshot import Copies
+
+        return Copies(self._site)
+
+    def _differences(self) -> Differences:
+        from flywheel_core.workspace.differences import Differences
+
+        self._live = self._live or Differences(self._site)
+        return self._live
 
     def propose_write(self, target: Target, content: bytes, before: bytes | None) -> Proposal:
         """`before` is what was read from the file, or None if there was none."""
@@ -65,10 +80,14 @@ class Workspace:
 
     async def snapshot(self) -> Snapshot:
         """A copy of the project, taken before a command writes it directly."""
+        from flywheel_core.workspace.snapshot import Snapshot
+
         return await _attempt("take a snapshot", lambda: Snapshot(self._site, self._copies))
 
     async def build_folders(self) -> tuple[Path, ...]:
         """Git-ignored build folders that a command without a view may write."""
+        from flywheel_core.workspace.builds import find_build_folders
+
         return await asyncio.to_thread(find_build_folders, self._site)
 
     def git_folders(self) -> tuple[Path, ...]:
@@ -81,23 +100,25 @@ class Workspace:
 
     async def diff(self, sets: Sequence[ChangeSet], scope: DiffScope) -> tuple[FileDiff, ...]:
         """The start of the scope against the disk. `sets` are the agent's changes in it."""
-        return await asyncio.to_thread(self._differences.diff, sets, scope)
+        return await asyncio.to_thread(self._differences().diff, sets, scope)
 
     async def revert(
         self, sets: Sequence[ChangeSet], scope: DiffScope, path: str, hunk_id: str | None
     ) -> Proposal:
         """Take back one hunk of `diff`, or the whole file."""
-        return await _attempt(
-            "revert", lambda: self._differences.revert(sets, scope, path, hunk_id)
-        )
+        differences = self._differences()
+        return await _attempt("revert", lambda: differences.revert(sets, scope, path, hunk_id))
 
     def mark_turn(self) -> None:
         """A turn begins: earlier outside edits leave the "turn" diff."""
-        self._outside.mark_turn()
+        if self._live:
+            self._live.outside.mark_turn()
 
     async def watch(self, on_change: Callable[[], None]) -> None:
         """Until cancelled. `on_change` is called once when watching has begun, then on changes."""
-        await watch(self._site, self._outside, on_change)
+        from flywheel_core.workspace.watcher import watch
+
+        await watch(self._site, self._differences().outside, on_change)
 
     async def read_blob(self, sha256: str) -> bytes | None:
         return await _attempt("read a saved copy", lambda: self._site.blobs.read(sha256))

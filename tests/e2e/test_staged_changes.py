@@ -1,0 +1,111 @@
+"""A command's changes through the installed command: gated, recorded and taken back."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+
+from tests.support.command import clean_env, flywheel
+from tests.support.model_server import ModelServer, call, say
+from tests.workspace.bench import put, tree
+
+
+class Agent:
+    def __init__(self, project, home, backend):
+        self.project, self.home = project, home
+        self.env = clean_env(home, FLYWHEEL_SANDBOX_BACKEND=backend)
+        self.writing = {"write": True} if backend == "landlock" else {}
+
+    def run(self, command, *flags, mode="auto"):
+        """What the model was told of the command, and the run's result."""
+        with ModelServer([call("run", cmd=command, **self.writing), say("Done.")]) as server:
+            model = ("--backend", "openai", "--base-url", f"{server.url}/v1", "--model", "scripted")
+            done = self.flywheel("-p", "Go", "--mode", mode, "--output-format=json", *model, *flags)
+        assert done.returncode == 0, done.stderr
+        return server.results()[0], json.loads(done.stdout)
+
+    def flywheel(self, *arguments):
+        return flywheel(*arguments, cwd=self.project, home=self.home, env=self.env)
+
+    def git(self, *arguments):
+        return subprocess.check_output(
+            ["git", *arguments], cwd=self.project, env=self.env, text=True
+        )
+
+    def commit(self):
+        self.git("add", "-A")
+        self.git("commit", "-qm", "Start")
+
+
+@pytest.fixture(params=["bubblewrap", "landlock"])
+def agent(request, project, home):
+    put(project, {"a": "old\n", "b": "kept\n"})
+    return Agent(project, home, request.param)
+
+
+@pytest.mark.parametrize("in_git", [True, False])
+def test_undo_returns_the_agents_files_and_keeps_the_users(agent, project, in_git):
+    if not in_git:
+        shutil.rmtree(project / ".git")
+    start = tree(project)
+    told, result = agent.run("sed -i s/old/new/ a; rm b")
+    assert "applied: a, b" in told and result["files_changed"] == ["a", "b"]
+    assert tree(project).keys() == {"a"}
+    put(project, {"c": "mine"})
+
+    undone = agent.flywheel("undo")
+    assert undone.returncode == 0, undone.stderr
+    assert tree(project) == {**start, "c": tree(project)["c"]}
+    assert agent.flywheel("ledger", "verify").returncode == 0
+
+
+def test_undo_overwrites_nothing_that_the_user_changed_since(agent, project):
+    agent.run("sed -i s/old/new/ a; rm b")
+    put(project, {"a": "mine\n"})
+    refused = agent.flywheel("undo")
+    assert refused.returncode != 0 and "Changed by someone else since: a" in refused.stderr
+    assert agent.flywheel("undo", "--keep-mine").returncode == 0
+    assert [(project / name).read_text() for name in "ab"] == ["mine\n", "kept\n"]
+
+
+def test_a_denied_path_in_bulk_output_drops_the_whole_change(agent, project, home):
+    put(project, {".gitignore": "out\n"})
+    put(home, {"permissions.json": json.dumps({"deny": ["write_file:out/599"]})})
+    start = tree(project)
+    told, result = agent.run("echo new > a; mkdir out; for n in $(seq 600); do : > out/$n; done")
+    assert "dropped" in told and "out/599" in told
+    assert (tree(project), result["files_changed"]) == (start, [])
+
+
+def test_a_git_hook_needs_a_person_even_in_auto(agent, project):
+    start = tree(project, skip=())
+    told, _ = agent.run("echo new > a; echo true > .git/hooks/pre-commit")
+    assert "dropped" in told and tree(project, skip=()) == start
+
+
+def test_an_allowed_git_status_changes_nothing_to_ask_about(agent, project, home):
+    agent.commit()
+    put(project, {"a": "old\n"})
+    put(home, {"permissions.json": json.dumps({"allow": ["run:git status*"]})})
+    agent.writing = {}
+    told, _ = agent.run("git status", mode="ask")
+    assert "working tree clean" in told and "changes were" not in told
+
+
+def test_undo_leaves_a_commit_and_says_so(agent, project):
+    agent.commit()
+    agent.run("echo new > a; git commit -qam Second")
+    assert "Commits, branches and the index stay" in agent.flywheel("undo").stdout
+    assert agent.git("log", "--format=%s") == "Second\nStart\n"
+    assert agent.git("status", "--porcelain") == " M a\n"
+
+
+def test_a_worktree_keeps_the_users_checkout_untouched(agent, project):
+    agent.commit()
+    put(project, {"a": "uncommitted\n"})
+    start = tree(project)
+    told, _ = agent.run("echo more >> a; git commit -qam Fix", "--worktree", "fix")
+    assert "[exit 0]" in told
+    assert agent.git("show", "flywheel/fix:a") == "uncommitted\nmore\n"
+    assert tree(project) == start and agent.git("branch", "--show-current") == "main\n"

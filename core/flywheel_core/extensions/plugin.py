@@ -13,7 +13,6 @@ from flywheel_core.model.errors import ConfigError
 from flywheel_core.model.text import one_line
 
 MANIFEST = ".claude-plugin/plugin.json"
-PARTS = ("commands", "agents", "skills", "hooks", "mcpServers")
 
 _UNSUPPORTED = {
     "language servers": ("lspServers", ".lsp.json"),

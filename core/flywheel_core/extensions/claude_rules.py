@@ -80,9 +80,10 @@ def translate(text: str, verdict: RuleVerdict, base: str = ".") -> tuple[str, ..
             return _each(("web_fetch",), re.sub(r"(?i)^domain:\s*", "", detail))
         case "agent" | "task" | "skill":
             return _each(our_tools(name), re.sub(r"[ :]\*$", "", detail).lower())
-    if not (tools := our_tools(name)) or (detail and verdict == "allow"):
-        raise NoEqual(f"Flywheel has no tool like {name}.")
-    return _each(tools, "")
+        case _ if our_tools(name) and not (detail and verdict == "allow"):
+            return _each(our_tools(name), "")
+        case _:
+            raise NoEqual(f"Flywheel has no tool like {name}.")
 
 
 def _each(tools: tuple[str, ...], pattern: str) -> tuple[str, ...]:

@@ -144,7 +144,9 @@ class Hooks:
         mode, session = self._mode(), self._ledger.id
         common = {
             "session_id": session,
-            "transcript_path": storable(str(self._home / "sessions" / session / store.LEDGER)),
+            "transcript_path": storable(
+                str(store.session_folder(self._home, session) / store.LEDGER)
+            ),
             "cwd": storable(str(self._project.cwd)),
             "permission_mode": CLAUDE_MODES[mode] if hook.source.claude else mode,
             "hook_event_name": hook.event,

@@ -170,7 +170,7 @@ class Gate:
             hooked = await self._hooks.before(call, action, heard)
         if isinstance(hooked, Verdict) and not hooked.allowed:
             return hooked
-        sensitive = self.policy.sensitive(action)
+        sensitive = self.policy.sensitive(action) or await self._hooks.changes_a_hook(action)
         if isinstance(hooked, NeedsPerson) and isinstance(sensitive, NeedsPerson):
             return replace(hooked, why=f"{sensitive.why} {hooked.why}")
         if isinstance(hooked, NeedsPerson):

@@ -100,7 +100,8 @@ def _statements(node: Node, source: bytes) -> list[Node]:
 
 
 def _command(node: Node, source: bytes) -> tuple[Words, list[Node]]:
-    words, inner = [], []
+    words: list[str] = []
+    inner: list[Node] = []
     at = node.start_byte
     for child in node.children:
         _require(not words or _BETWEEN_WORDS.fullmatch(source, at, child.start_byte))

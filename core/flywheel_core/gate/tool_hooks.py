@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from flywheel_core.extensions.claude_names import claude_input, claude_tool, our_input
@@ -57,6 +60,23 @@ class ToolHooks:
         self, call: ToolCall, action: Action, heard: Heard
     ) -> Verdict | NeedsPerson | None:
         return _ruling(await self._deciding("PreToolUse", call, action, heard, {}))
+
+    async def changes_a_hook(self, action: Action) -> NeedsPerson | None:
+        """Whoever can change a hook's script can run anything outside the sandbox."""
+        if action.effect != "write" or not (hooks := self._hooks.set.hooks):
+            return None
+        names = {name for hook in hooks for name in hook.scripts}
+        scripts = await asyncio.to_thread(self._spellings, names)
+        for target in action.targets:
+            if target.path.casefold() in scripts:
+                why = f"A hook runs {target.path} as you, outside the sandbox."
+                return NeedsPerson(why, "No flag allows it: make this change yourself.", True)
+        return None
+
+    def _spellings(self, names: set[str]) -> set[str]:
+        paths = (self._project.root / self._policy.rules.places.expand(name) for name in names)
+        forms = (form(path) for path in paths for form in (os.path.normpath, os.path.realpath))
+        return {self._project.name(Path(form)).casefold() for form in forms}
 
     async def before_changes(
         self, call: ToolCall, proposal: Proposal, heard: Heard

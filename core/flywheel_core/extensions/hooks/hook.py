@@ -14,6 +14,9 @@ EVENTS = (
     *("PreCompact", "PostCompact", "SubagentStart", "SubagentStop", "Stop", "SessionEnd"),
 )
 _NAME_LIST = re.compile(r"[\w\s,|-]+", re.ASCII)
+_WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|[^\s;&|<>()"'])+""")
+_SCRIPT = re.compile(r".+\.(?:sh|bash|zsh|py|[cm]?[jt]s|rb|pl|php|ps1|cmd|bat)")
+_PROJECT_DIR = re.compile(r"^\$\{?(?:CLAUDE|FLYWHEEL)_PROJECT_DIR\}?/")
 _SHORT_NAMES = {"read_file": "FileRead", "write_file": "FileWrite", "edit_file": "FileEdit"}
 
 
@@ -45,6 +48,16 @@ class Hook:
     @property
     def text(self) -> str:
         return " ".join((self.command, *(self.args or ())))
+
+    @property
+    def scripts(self) -> list[str]:
+        """The program and the scripts that it plainly names, from the project's root."""
+        if self.args is None:
+            words = [re.sub("""["']""", "", word) for word in _WORD.findall(self.command)]
+        else:
+            words = [self.command, *self.args]
+        named = (w for at, w in enumerate(words) if _SCRIPT.fullmatch(w) or (at == 0 and "/" in w))
+        return [_PROJECT_DIR.sub("", word) for word in named]
 
     @property
     def matches_all(self) -> bool:

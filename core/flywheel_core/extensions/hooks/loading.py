@@ -71,10 +71,11 @@ def _from_project(
     # Started in the user's home folder, the project's .flywheel is Flywheel's own.
     is_home = os.path.realpath(root / ".flywheel") == os.path.realpath(home)
     names = (*(() if is_home else (f".flywheel/{HOOKS_FILE}",)), PROFILE_FILE, *CLAUDE_SETTINGS)
-    documents = {name: found for name in names if (found := read_document(root / name))}
+    documents = {name: file for name in names if (file := read_document(root / name))}
     switches = [documents[n].data.get("disableAllHooks") for n in CLAUDE_SETTINGS if n in documents]
     claude_off = [switch for switch in switches if switch is not None][-1:] == [True]
-    hooks, withheld = [], []
+    hooks: list[Hook] = []
+    withheld = []
     for name, document in documents.items():
         claude = name in CLAUDE_SETTINGS
         if claude and claude_off:

@@ -1,0 +1,156 @@
+"""Copying the user's own Claude Code set-up into Flywheel's home.
+
+Only what is named here is ever read, so its credentials, history and other settings stay put.
+"""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from flywheel_core.config.home import private_dir, write_private
+from flywheel_core.config.jsonc import read_document
+from flywheel_core.extensions.claude_names import MODEL_ALIASES, our_tools
+from flywheel_core.extensions.claude_rules import RuleVerdict, claude_rules
+from flywheel_core.extensions.folders import MAX_ENTRIES, markdown_files, real, skill_files, walk
+from flywheel_core.extensions.frontmatter import Document, read_markdown
+from flywheel_core.model.errors import ConfigError
+
+LARGEST_SKILL = 64 * 1024 * 1024
+_NUMBERED = re.compile(r"\$(?:ARGUMENTS\[)?\d")
+_SECRET_FILE = re.compile(r"(?i)(credentials?|secrets?|token)(\.json|\.ya?ml)?|.*\.(pem|key|env)")
+
+
+@dataclass(frozen=True)
+class Item:
+    kind: str
+    name: str
+    target: Path
+    content: bytes
+    """The Markdown file, translated."""
+    skill: Path | None = None
+    """For a skill: its SKILL.md. `target` is then a folder."""
+    bundled: tuple[Path, ...] = ()
+
+
+@dataclass(frozen=True)
+class Import:
+    items: tuple[Item, ...]
+    """Those that the home does not have yet."""
+    rules: tuple[tuple[RuleVerdict, str], ...]
+    notices: tuple[str, ...]
+
+
+def plan_import(claude: Path, home: Path) -> Import:
+    """Changes nothing. This blocks."""
+    notices: list[str] = []
+    items = []
+    for target, read in _candidates(claude, home):
+        try:
+            items += [] if os.path.lexists(target) else [read(target)]
+        except (ConfigError, OSError) as error:
+            notices.append(f"Not imported: {error}")
+    rules: list[tuple[RuleVerdict, str]] = []
+    try:
+        if settings := read_document(claude / "settings.json"):
+            rules = list(dict.fromkeys(claude_rules(settings, notices, claude.as_posix())))
+    except ConfigError as error:
+        notices.append(f"No rules are imported: {error}")
+    return Import(tuple(items), tuple(rules), tuple(notices))
+
+
+def copy_item(item: Item) -> None:
+    """A skill appears whole or not at all. Raises OSError."""
+    if item.skill is None:
+        write_private(item.target, item.content)
+        return
+    draft = private_dir(item.target.parent) / f".{item.target.name}.{os.urandom(6).hex()}"
+    try:
+        write_private(draft / item.skill.name, item.content)
+        for path in item.bundled:
+            copy = draft / path.relative_to(item.skill.parent)
+            shutil.copy(path, private_dir(copy.parent))
+            copy.chmod(copy.stat().st_mode & 0o700)
+        draft.rename(item.target)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _candidates(claude: Path, home: Path) -> Iterator[tuple[Path, Callable[[Path], Item]]]:
+    for kind, read in (("commands", _command), ("agents", _agent)):
+        for path in markdown_files(claude / kind):
+            yield home / path.relative_to(claude), partial(read, path)
+    for path in skill_files(claude / "skills"):
+        yield home / "skills" / path.parent.name, partial(_skill, path)
+    texts = [*filter(Path.is_file, [claude / "CLAUDE.md"]), *markdown_files(claude / "rules")]
+    if texts:
+        yield home / "AGENTS.md", partial(_instructions, texts)
+
+
+def _command(path: Path, target: Path) -> Item:
+    return Item("command", f"/{path.stem}", target, _with_numbering(_read(path)))
+
+
+def _agent(path: Path, target: Path) -> Item:
+    document, changes = _read(path), dict[str, Any]()
+    for key, value in document.fields.items():
+        if value and re.fullmatch(r"(?i)(disallowed[-_]?)?tools", key):
+            # A name with no equal stays, so that a list never empties into "every tool".
+            names = (our_tools(name.partition("(")[0]) or (name,) for name in document.names(key))
+            changes[key] = list(dict.fromkeys(tool for tools in names for tool in tools))
+        elif (
+            key.lower() == "model"
+            and document.text(key).lower().removesuffix("[1m]") in MODEL_ALIASES
+        ):
+            changes[key] = "inherit"
+    return Item("agent", path.stem, target, _with_fields(document, changes))
+
+
+def _skill(path: Path, target: Path) -> Item:
+    folder, content = real(path.parent), _with_numbering(_read(path))
+    found = list(islice(walk(path.parent), MAX_ENTRIES + 1))
+    bundled = tuple(
+        file
+        for file in found
+        if file != path
+        and file.is_file()
+        and real(file).is_relative_to(folder)
+        and not real(file).name.startswith(".")
+        and not _SECRET_FILE.fullmatch(file.name)
+    )
+    if len(found) > MAX_ENTRIES or sum(file.stat().st_size for file in bundled) > LARGEST_SKILL:
+        limit = f"{MAX_ENTRIES:,} files or {LARGEST_SKILL >> 20} MiB"
+        raise ConfigError(f"{path.parent} has over {limit}. Link to it from {target.parent}.")
+    return Item("skill", path.parent.name, target, content, path, bundled)
+
+
+def _instructions(paths: list[Path], target: Path) -> Item:
+    text = "\n\n".join(_read(path).body for path in paths) + "\n"
+    return Item("instruction file", ", ".join(path.name for path in paths), target, text.encode())
+
+
+def _read(path: Path) -> Document:
+    if real(path).suffix.lower() != ".md":
+        raise ConfigError(f"{path} is a link to a file that is not Markdown.")
+    return read_markdown(path)
+
+
+def _with_numbering(document: Document) -> bytes:
+    """The text is left alone, since a $1 in it may be a price or a script's own."""
+    return _with_fields(
+        document, {"arguments-from": "0"} if _NUMBERED.search(document.body) else {}
+    )
+
+
+def _with_fields(document: Document, changes: dict[str, Any]) -> bytes:
+    if not changes:
+        return document.path.read_bytes()
+    fields = (document.fields | changes).items()
+    header = "".join(f"{key}: {json.dumps(value, ensure_ascii=False)}\n" for key, value in fields)
+    return f"---\n{header}---\n\n{document.body}\n".encode(errors="replace")

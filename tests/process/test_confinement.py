@@ -265,3 +265,21 @@ async def test_odd_folder_names_subfolders_and_added_folders_work(open_rig, home
     rig = await open_rig(root / "sub", add_dirs=[str(tmp_path / "extra")])
     assert await rig.output(f"pwd; touch ../a {tmp_path}/extra/b", write=True) == str(root / "sub")
     assert (root / "a").exists() and (tmp_path / "extra" / "b").exists()
+
+
+async def test_bundled_scripts_run_but_the_rest_of_the_home_stays_closed(rig, home):
+    scripts = [put(home / name / "a.sh", "echo ran") for name in ("skills/s", "plugins/files/p")]
+    kept = [put(home / name) for name in ("plugins/data/p/token", "vault.json")]
+    for script in scripts:
+        assert await rig.output(f"sh {script}") == "ran"
+        assert (await rig.run(f"echo x >{script}", write=True)).is_error
+        assert script.read_text() == "echo ran"
+    for path in kept:
+        assert "secret-content" not in (await rig.run(f"cat {path}")).text
+
+
+async def test_a_link_in_place_of_the_skills_folder_opens_nothing(rig, home):
+    secret = put(home / "vault.json")
+    (home / "skills").symlink_to(home)
+    outcome = await rig.run(f"cat {secret} {home}/skills/vault.json")
+    assert outcome.is_error and "secret-content" not in outcome.text

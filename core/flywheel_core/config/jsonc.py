@@ -81,23 +81,23 @@ def read_jsonc(path: Path) -> dict[str, Any] | None:
     return document.data if document else None
 
 
-def read_document(path: Path) -> Document | None:
+def read_document(path: Path, limit: int = MAX_BYTES) -> Document | None:
     try:
         # A cloned project can link its files to a device or a pipe, which would never end.
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise ConfigError(f"{path} is not a regular file. Remove or replace it.")
         with path.open("rb") as file:
-            raw = file.read(MAX_BYTES + 1)
+            raw = file.read(limit + 1)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
         raise ConfigError(f"Could not read {path}: {error.strerror}. Fix or remove it.") from None
-    return parse_document(path, raw)
+    return parse_document(path, raw, limit)
 
 
-def parse_document(path: Path, raw: bytes) -> Document:
-    if len(raw) > MAX_BYTES:
-        raise ConfigError(f"{path} is over the limit of {MAX_BYTES // 1024} KB. Shorten it.")
+def parse_document(path: Path, raw: bytes, limit: int = MAX_BYTES) -> Document:
+    if len(raw) > limit:
+        raise ConfigError(f"{path} is over the limit of {limit // 1024} KB. Shorten it.")
     try:
         text = raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:

@@ -86,8 +86,8 @@ def _shown(policy: Policy) -> Iterator[Mount]:
         yield RUNTIME, ("--tmpfs",)
     yield from _brought_back((*policy.project, *policy.visible, *RUNTIME_KEPT), policy.secrets)
     staged = [layer.folder for layer in policy.layers]
-    for folder in policy.project:
-        if not under(folder, staged):
+    for folder in (*policy.project, *policy.readable):
+        if not under(folder, staged) or folder in policy.readable:
             yield folder, ("--ro-bind", folder)
     for layer in policy.layers:
         yield layer.folder, ("--overlay-src", layer.folder, "--overlay", layer.upper, layer.work)

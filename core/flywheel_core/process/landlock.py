@@ -80,7 +80,8 @@ def _grants(policy: Policy) -> Iterator[tuple[str, int]]:
     hidden = [path for path in policy.hidden if not under(path, writable)]
     closed = [*filter(os.path.lexists, (*policy.secrets, *hidden)), Path("/dev")]
     yield "/", READ_DIR
-    for folder in (Path("/"), *(each for each in policy.project if under(each, closed))):
+    reopened = (each for each in (*policy.project, *policy.readable) if under(each, closed))
+    for folder in (Path("/"), *reopened):
         for path in _all_but(folder, closed):
             yield path, READ
     for folder in (*writable, *DEVICES):

@@ -23,6 +23,8 @@ class Policy:
     """Writable. It holds `tmp`."""
     project: tuple[Path, ...] = ()
     """The project's folders and git data. One of these may lie inside a secret folder."""
+    readable: tuple[Path, ...] = ()
+    """Read and never written, inside a secret folder too."""
     writable: tuple[Path, ...] = ()
     """Written in place, inside a secret folder too."""
     layers: tuple[Layer, ...] = ()

@@ -55,7 +55,7 @@ def arguments(policy: Policy) -> list[str]:
     # Stat stays possible, so that a cache inside Flywheel's home can be reached.
     everything = "file-read-data file-write* network-bind network-outbound"
     places = [
-        *(("allow file-read-data", path) for path in policy.project),
+        *(("allow file-read-data", path) for path in (*policy.project, *policy.readable)),
         *((f"allow {everything}", path) for path in writable),
         *((f"deny {everything}", path) for path in sorted(closed)),
     ]

@@ -155,8 +155,13 @@ class Shell:
             env = environment.tidy(env, ready.scratch.cache)
             return self._track(lambda: self._on_host(command, env), output)
         policy = replace(ready.policy, layers=tuple(layers), hidden=await self._hidden())
+        policy = replace(policy, readable=await asyncio.to_thread(self._bundled))
         policy = replace(policy, writable=(*policy.writable, *await self._writable(access, policy)))
         return self._track(lambda: sandbox.spawn(self._argv(command), ready.env, policy), output)
+
+    async def temporary(self) -> Path:
+        """A folder that every command may write, and that goes with the session."""
+        return (await self._prepared()).scratch.folder / "tmp"
 
     async def run_as_user(
         self, command: str, masker: Masker, on_output: Callable[[str], None]
@@ -207,6 +212,11 @@ class Shell:
         env = environment.redirected(env, scratch.folder, scratch.cache, scratch.cargo)
         env = environment.tidy(env, scratch.cache) | environment.UNATTENDED
         return _Ready(scratch, env, policy)
+
+    def _bundled(self) -> tuple[Path, ...]:
+        """The scripts of skills and plugins. A link in their place could open the whole home."""
+        folders = (self._home.resolve() / name for name in ("skills", "plugins/files"))
+        return tuple(each for each in folders if each.is_dir() and each.resolve() == each)
 
     async def _writable(self, access: Access, policy: Policy) -> Sequence[Path]:
         if access == "direct":

@@ -13,9 +13,15 @@ _NAMES = re.compile(
     r"target|[._]?build|dist|out|obj|node_modules|cmake-build-.+|zig-out|coverage|htmlcov|\.?venv"
     r"|\.(tox|nox|gradle|next|nuxt|svelte-kit|turbo|dart_tool|(\w+[-_])?cache)"
 )
+_COMPILED = (".o", ".obj", ".a", ".d", ".lo", ".la", ".gch", ".class", ".tsbuildinfo")
 _DEPTH = 3
 _MOST_ENTRIES = 10_000
 """The search goes level by level and stops here, so it is as quick in a huge project."""
+
+
+def is_build_output(path: str) -> bool:
+    """By its name alone: it is in a build folder, or a compiler made it."""
+    return path.endswith(_COMPILED) or any(map(_NAMES.fullmatch, path.split("/")))
 
 
 def find_build_folders(site: Site) -> tuple[Path, ...]:

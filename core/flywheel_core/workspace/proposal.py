@@ -59,6 +59,10 @@ class Proposal:
                 return new, None if old == new else old
         return read_branch(git / "HEAD"), None
 
+    def narrow(self, wanted: Callable[[Step], bool]) -> None:
+        """Leave out the other steps. Not for a direct run, whose steps have happened."""
+        self._set([step for step in self._steps if wanted(step)])
+
     async def diffs(self) -> tuple[FileDiff, ...]:
         return await asyncio.to_thread(self._diffs)
 

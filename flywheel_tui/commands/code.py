@@ -19,8 +19,9 @@ examples:
   git diff | flywheel -p "review this"   attach piped input
   flywheel --continue                    go on with this folder's newest session
 
-exit codes: 0 finished; 1 no model answered, or a limit stopped the work;
-2 bad usage, unreadable configuration or a refused session; 130 interrupted"""
+exit codes: 0 finished; 1 no model answered, the checks ended red or a limit stopped
+the work; 2 bad usage, unreadable configuration or a refused session;
+130 interrupted"""
 _SETTING = "setting:"
 
 
@@ -68,6 +69,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("checks").add_argument
     setting("verify_mode", "--verify-mode", metavar="MODE", help="off, on (default) or strict")
     setting("test_cmd", "--test-cmd", metavar="CMD", help="a test that must pass")
+    setting("check_timeout", "--check-timeout", type=float, metavar="SECONDS", help="each (600)")
 
     add = parser.add_argument_group("extensions").add_argument
     add("--no-mcp", action="store_true", help="start no MCP server")

@@ -130,7 +130,8 @@ def _rules(project: Project, home: Path, env: Env) -> Iterator[Check]:
         yield Check("settings", "permissions", "problem", str(error))
         return
     yield Check("settings", "permissions", "ok", count(len(rules.all), "rule"))
-    yield from _untrusted(rules.withheld)
+    for withheld in rules.untrusted:
+        yield from _untrusted(withheld)
 
 
 def _keys(keys: Keys) -> Iterator[Check]:

@@ -41,7 +41,7 @@ class Speaker:
             case ev.OutputDelta() if all(job.id != event.source for job in self._session.jobs):
                 self._output(event.text, limited=bool(event.source))
             case ev.Recorded(entry=entry):
-                if entry.kind in ("reply", "tool_result", "user_command"):
+                if entry.kind in ("reply", "tool_result", "user_command", "check"):
                     self._finish(entry.payload.text if isinstance(entry.payload, Replied) else "")
                 if words := entry_words(entry):
                     say(words)

@@ -68,7 +68,7 @@ async def _run(session: Session, request: str, piped: str, output: str) -> int:
             shown.append(event.text)
         if output == "stream-json":
             if not isinstance(event, _NOT_STREAMED) and not _emit(_flat(event)):
-                session.interrupt()
+                session.cancel()
         elif words := _progress(event, output):
             complain(words)
 
@@ -80,7 +80,7 @@ async def _run(session: Session, request: str, piped: str, output: str) -> int:
     work = asyncio.ensure_future(session.submit(request, attached))
 
     def stop() -> object:
-        return session.interrupt() or work.cancel()
+        return session.cancel() or work.cancel()
 
     on_signals(stop, stop)
     try:

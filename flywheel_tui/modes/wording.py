@@ -3,8 +3,11 @@
 import sys
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import asdict
+
 from flywheel_core.model import entries as e
 from flywheel_core.model.changes import FileDiff
+from flywheel_core.model.checked import Checked
 from flywheel_core.model.describe import describe_changes, describe_entry
 from flywheel_core.model.messages import Thinking
 from flywheel_core.model.result import Result
@@ -33,6 +36,8 @@ def entry_words(entry: e.Entry) -> str | None:
             return f"Tool result: {payload.brief or one_line(payload.text)}"
         case e.Changed(cause="command"):
             return f"The command changed {describe_changes(payload.changes)}."
+        case Checked():
+            return payload.line
         case e.JobChanged():
             return f"Background {describe_entry(entry)}"
         case e.Compacted():
@@ -47,10 +52,8 @@ def entry_words(entry: e.Entry) -> str | None:
 
 def result_words(result: Result) -> str:
     lines = [f"Refused, with nobody to ask: {refusal}" for refusal in result.refused]
-    if result.files_changed:
-        more = len(result.files_changed) - 20
-        others = f" and {more:,} more" if more > 0 else ""
-        lines.append(f"Changed: {', '.join(result.files_changed[:20])}{others}")
+    for kind, found in asdict(result.provenance).items():
+        lines += [f"{kind.capitalize()}: {line}" for line in found]
     return "\n".join([*lines, result.line])
 
 

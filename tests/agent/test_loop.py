@@ -3,6 +3,7 @@
 import asyncio
 import random
 import threading
+from itertools import pairwise
 
 import pytest
 
@@ -36,7 +37,7 @@ async def test_several_calls_answer_in_order_and_each_request_extends_the_last(a
     assert "text of d" in told[4]
     assert (result.status, result.steps, result.files_changed) == ("done", 2, ("d",))
     requests = agent.server.requests
-    for earlier, later in zip(requests, requests[1:], strict=False):
+    for earlier, later in pairwise(requests):
         assert later["messages"][: len(earlier["messages"])] == earlier["messages"]
         assert later["tools"] == earlier["tools"]
 

@@ -48,6 +48,7 @@ LOOSER = [
     ("keys", {"quit": "y"}),
     ("webSearchProvider", "exa"),
     ("testCmd", "make"),
+    ("checkTimeout", 9000),
     ("verifyMode", "off"),
     ("verify", "make"),
     ("hooks", {"Stop": [{"command": "make"}]}),

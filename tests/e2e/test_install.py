@@ -22,7 +22,7 @@ FILE = "jsonschema/_utils.py"
 
 @pytest.fixture
 def planted(agent):
-    """A copy of jsonschema, which ships its tests, with a bug in how it compares lists. Returns its bytes."""
+    """A copy of jsonschema, tests included, that compares lists wrongly. Returns the bad bytes."""
     source = Path(jsonschema.__file__).parent
     shutil.copytree(source, agent.project / "jsonschema", ignore=shutil.ignore_patterns("*.pyc"))
     file = agent.project / FILE

@@ -141,7 +141,7 @@ def test_no_save_leaves_no_record(agent):
 
 def test_the_demo_is_labelled_and_leaves_the_users_folder_alone(agent):
     done = agent.flywheel("-p", "Fix it", "--backend=mock", "--mode=auto")
-    assert done.returncode == 0 and "scripted" in done.stderr and "Changed: " in done.stderr
+    assert done.returncode == 0 and "scripted" in done.stderr and "laps.py" in done.stderr
     assert [path.name for path in agent.project.iterdir()] == [".git"]
 
 

@@ -11,7 +11,7 @@ from flywheel_core.agent import prompt
 from flywheel_core.agent.context import Item
 from flywheel_core.model.entries import Compacted
 from flywheel_core.model.errors import ModelError
-from flywheel_core.model.events import Event, Retrying
+from flywheel_core.model.events import Event, Notice, Retrying
 from flywheel_core.model.messages import (
     Completion,
     Message,
@@ -56,6 +56,14 @@ async def compact(
     if not foldable or (not forced and foldable < room * _WORTHWHILE):
         return None
 
+    trigger = "auto" if focus is None else "manual"
+    answer = await runtime.hooks.fire(
+        "PreCompact", trigger, trigger=trigger, custom_instructions=focus or ""
+    )
+    if refusal := answer.blocked or answer.stop:
+        runtime.publish(Notice(refusal, "warning"))
+        return None
+
     def size(summary: str | None) -> int:
         return runtime.preamble.tokens + sum(i.tokens for i in context.folded(keep_from, summary))
 
@@ -74,6 +82,8 @@ async def compact(
             info.backend, info.model, reply.usage, info.local,
         )  # fmt: skip
     runtime.ledger.append(entry)
+    await runtime.fire("PostCompact", trigger, trigger=trigger, compact_summary=entry.summary or "")
+    await runtime.fire("SessionStart", "compact", source="compact")
     return entry
 
 

@@ -4,6 +4,7 @@ import asyncio
 
 from flywheel_core.agent import prompt
 from flywheel_core.agent.calls import close_open_calls
+from flywheel_core.agent.checks.provenance import provenance
 from flywheel_core.agent.runtime import Runtime
 from flywheel_core.agent.spend import total, usage_of
 from flywheel_core.model.entries import Replied, Told, TurnEnded, TurnStatus
@@ -43,12 +44,15 @@ async def _end(
     entries = ledger.entries[first:]
     replies = [entry.payload for entry in entries if isinstance(entry.payload, Replied)]
     changed = {path for changes in runtime.state.history.since(first) for path in changes.paths}
+    shown, test_verdict = await provenance(runtime, first)
     return Result(
         status=status,
         final=replies[-1].text if replies else "",
         error=error,
         steps=steps,
         seconds=seconds,
+        test_verdict=test_verdict,
+        provenance=shown,
         files_changed=tuple(sorted(changed)),
         tokens=total(filter(None, map(usage_of, entries))),
         ledger_head=ledger.entries[-1].hash,

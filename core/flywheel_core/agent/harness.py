@@ -24,6 +24,12 @@ def harness_settings(runtime: Runtime) -> Json:
         "tools": {s.name: [s.description, s.parameters] for s in runtime.preamble.specs},
         "instruction_files": {source.path: source.sha256 for source in runtime.preamble.sources},
         "memory_notes": runtime.preamble.memory,
+        "skills": runtime.preamble.skills,
+        "hooks": runtime.hooks.set.described,
+        "verify_mode": settings.verify_mode,
+        "verify": settings.verify,
+        "test_command": settings.test_cmd,
+        "check_timeout": settings.check_timeout,
         "mode": runtime.policy.mode,
         "rules": [
             [rule.verdict, rule.text, "home" if rule.from_home else "project"]

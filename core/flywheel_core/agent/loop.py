@@ -11,11 +11,12 @@ import msgspec
 
 from flywheel_core.agent import prompt
 from flywheel_core.agent.calls import close_open_calls, run_calls
+from flywheel_core.agent.checks import Checks
 from flywheel_core.agent.compaction import compact, compact_if_full
 from flywheel_core.agent.ending import end_turn
-from flywheel_core.agent.requests import record_request
+from flywheel_core.agent.requests import UserRequest, record_request
 from flywheel_core.agent.runtime import Runtime
-from flywheel_core.model.entries import Attachment, Replied, Returned, Told, TurnStatus
+from flywheel_core.model.entries import Replied, Returned, Told, TurnStatus
 from flywheel_core.model.errors import ConfigError, FlywheelError, LimitReached, ModelError
 from flywheel_core.model.events import Event, Notice, Retrying, TextDelta
 from flywheel_core.model.messages import Completion, ReplyPart, Request, Stop, Text, ToolCall, Usage
@@ -24,6 +25,7 @@ from flywheel_core.model.result import Result
 
 _NUDGE_AT = 3
 _OVERFLOW_TRIES = 3
+_SENT_BACK_AT_MOST = 8
 
 
 class Turn:
@@ -31,22 +33,24 @@ class Turn:
         self._runtime = runtime
         self._queue = queue
         """Messages typed meanwhile. The model gets them at its next step."""
-        self._steps = 0
+        self.checks = Checks(runtime)
+        self._steps = self._sent_back = 0
         self._step_limit = runtime.settings.max_turns
         self._failing: tuple[bytes, int] = (b"", 0)
         self._streamed: list[str] = []
 
-    async def run(self, text: str, attachments: Sequence[Attachment] = ()) -> Result:
+    async def run(self, request: UserRequest) -> Result:
         """The result says how the turn ended. Only settings that keep it from starting raise."""
         runtime, started = self._runtime, time.monotonic()
         first = len(runtime.ledger.entries)
-        status: TurnStatus = "done"
+        status: TurnStatus
         error = None
         try:
             close_open_calls(runtime, "Flywheel stopped before this call finished.")
             await runtime.begin_turn()
-            await record_request(runtime, text, attachments)
+            await record_request(runtime, request)
             await self._work()
+            status = "checks_failed" if self.checks.failed else "done"
         except asyncio.CancelledError:
             status = "cancelled"
         except LimitReached as limit:
@@ -63,7 +67,7 @@ class Turn:
         while True:
             await self._check_step_limit()
             while self._queue:
-                await record_request(runtime, self._queue.pop(0), queued=True)
+                await record_request(runtime, UserRequest(self._queue.pop(0)), queued=True)
             runtime.begin_step()
             await compact_if_full(runtime)
             reply = await self._ask_model()
@@ -71,8 +75,26 @@ class Turn:
                 with runtime.doing("Working"):
                     results = await run_calls(runtime, reply.calls)
                 self._watch_for_repeats(reply.calls, results)
-            elif self._is_answer(reply) and not self._queue:
+            elif self._is_answer(reply) and not self._queue and await self._may_end(reply):
                 return
+
+    async def _may_end(self, reply: Replied) -> bool:
+        """A failing check or a Stop hook sends the model back to work."""
+        if await self.checks.settle():
+            return False
+        answer = await self._runtime.hooks.fire(
+            "Stop", stop_hook_active=self._sent_back > 0, last_assistant_message=reply.text
+        )
+        if answer.stop:
+            self._runtime.publish(Notice(answer.stop))
+        elif answer.blocked and self._sent_back == _SENT_BACK_AT_MOST:
+            raise LimitReached(f"Sent back {self._sent_back} times, and no more. {answer.blocked}")
+        elif answer.blocked:
+            self._sent_back += 1
+            self._runtime.publish(Notice(answer.blocked))
+            self._runtime.ledger.append(Told(answer.blocked))
+            return False
+        return not self._queue
 
     async def _check_step_limit(self) -> None:
         if self._steps < self._step_limit:

@@ -11,6 +11,7 @@ import msgspec
 from flywheel_core.agent.context import estimate_tokens
 from flywheel_core.agent.instructions import load_instructions
 from flywheel_core.agent.prompt import system_prompt
+from flywheel_core.extensions.skills import load_skills
 from flywheel_core.model.entries import Source
 from flywheel_core.model.events import Notice
 from flywheel_core.model.messages import ToolSpec
@@ -18,7 +19,9 @@ from flywheel_core.tools.ask_user import AskUser
 from flywheel_core.tools.base import AnyTool
 from flywheel_core.tools.commands import command_tools
 from flywheel_core.tools.files import file_tools
+from flywheel_core.tools.outline import Outline
 from flywheel_core.tools.remember import Remember
+from flywheel_core.tools.skill import LoadSkill
 from flywheel_core.tools.todo import SetTodos
 
 if TYPE_CHECKING:
@@ -33,24 +36,36 @@ class Preamble:
     sources: tuple[Source, ...] = ()
     instructions: str = ""
     memory: str = ""
+    skills: dict[str, str] = field(default_factory=dict)
+    """The hash of each, by name."""
     tokens: int = 0
 
 
 async def build_preamble(runtime: Runtime) -> Preamble:
-    tools, (instructions, sources), memory = await asyncio.gather(
-        _tools(runtime), _instructions(runtime), _memory(runtime)
+    tools, (instructions, sources), memory, skills = await asyncio.gather(
+        _tools(runtime),
+        _instructions(runtime),
+        _memory(runtime),
+        asyncio.to_thread(load_skills, runtime.project, runtime.home, runtime.hidden),
     )
-    instructions, memory = runtime.masker.mask(instructions), runtime.masker.mask(memory)
-    system, specs = system_prompt(instructions, memory), tuple(tool.spec() for tool in tools)
+    for notice in skills.notices:
+        runtime.publish(Notice(notice, "warning"))
+    if skills.offered:
+        tools.append(LoadSkill(skills))
+    mask = runtime.masker.mask
+    instructions, memory = mask(instructions), mask(memory)
+    system = system_prompt(instructions, memory, mask(skills.prompt_text))
+    specs = tuple(tool.spec() for tool in tools)
     tokens = estimate_tokens(system) + len(msgspec.json.encode(specs)) // 4
     named = {tool.name: tool for tool in tools}
-    return Preamble(system, named, specs, sources, instructions, memory, tokens)
+    return Preamble(system, named, specs, sources, instructions, memory, skills.hashes, tokens)
 
 
 async def _tools(runtime: Runtime) -> list[AnyTool]:
     """A tool that could not be used in this run is not offered."""
     tools = [
         *file_tools(runtime.env),
+        Outline(runtime.env),
         *await command_tools(runtime.shell, runtime.jobs),
         SetTodos(),
     ]

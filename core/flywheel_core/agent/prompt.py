@@ -39,13 +39,15 @@ run and their results; errors still open; what comes next. Keep exact names and 
 Use {words} words at most."""
 
 
-def system_prompt(instructions: str, memory: str) -> str:
+def system_prompt(instructions: str, memory: str, skills: str) -> str:
     """It holds no date or folder, so it is the same in every checkout and on every day."""
     sections = [_SYSTEM]
     if instructions:
         sections.append(f"# Instructions from the user and the project\n{instructions}")
     if memory:
         sections.append(f"# Notes that you kept in earlier sessions\n{memory}")
+    if skills:
+        sections.append(skills)
     return "\n\n".join(sections)
 
 

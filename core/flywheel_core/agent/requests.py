@@ -1,24 +1,40 @@
-"""Putting the user's words, and the files that they mention, on the record."""
+"""Putting the user's words, and what they mention, on the record."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 
 from flywheel_core.agent.runtime import Runtime
 from flywheel_core.model.actions import Action, Target
 from flywheel_core.model.entries import Attachment, UserSaid
+from flywheel_core.model.errors import FlywheelError
 from flywheel_core.model.events import Notice
 from flywheel_core.model.messages import ToolCall
 from flywheel_core.model.text import storable
 
 
-async def record_request(
-    runtime: Runtime, text: str, attachments: Sequence[Attachment] = (), queued: bool = False
-) -> None:
+@dataclass(frozen=True)
+class UserRequest:
+    text: str
+    attachments: tuple[Attachment, ...] = ()
+    snippets: tuple[str, ...] = ()
+    """A custom command's shell snippets, which run as the first calls of its turn."""
+
+
+async def record_request(runtime: Runtime, request: UserRequest, queued: bool = False) -> None:
+    """Raises FlywheelError if a hook blocks it."""
     runtime.gate.user_spoke()
-    text = storable(text)
-    files = [*attachments, *(await _mentioned(runtime, text) if "@" in text else ())]
-    runtime.ledger.append(UserSaid(runtime.masker.mask(text), tuple(files), queued))
+    text = runtime.masker.mask(storable(request.text))
+    answer = await runtime.fire("UserPromptSubmit", prompt=text)
+    if refusal := answer.blocked or answer.stop:
+        await runtime.ledger.save()
+        raise FlywheelError(refusal)
+    files = (*request.attachments, *(await _mentioned(runtime, text) if "@" in text else ()))
+    runtime.ledger.append(UserSaid(text, files, queued))
     if not runtime.ledger.saved:
         await runtime.ledger.save()
+    if request.snippets:
+        from flywheel_core.agent.snippets import run_snippets
+
+        await run_snippets(runtime, request.snippets)
 
 
 async def _mentioned(runtime: Runtime, text: str) -> tuple[Attachment, ...]:

@@ -14,15 +14,15 @@ from flywheel_core.agent.harness import configured, harness_settings
 from flywheel_core.agent.link import Link
 from flywheel_core.agent.options import Options
 from flywheel_core.agent.preamble import Preamble, build_preamble
+from flywheel_core.agent.setup import Setup, read_setup
 from flywheel_core.agent.state import State
 from flywheel_core.config.home import find_home
-from flywheel_core.config.loader import Loaded, load_settings
 from flywheel_core.config.masking import Masker
 from flywheel_core.config.memory import Notes
 from flywheel_core.config.settings import Settings
+from flywheel_core.gate.hooking import HookAnswer, Hooks
 from flywheel_core.gate.pipeline import Gate
 from flywheel_core.gate.policy import Policy
-from flywheel_core.gate.rules import Rules, load_rules
 from flywheel_core.ledger.ledger import Ledger
 from flywheel_core.model import entries as e
 from flywheel_core.model.actions import Mode
@@ -35,7 +35,6 @@ from flywheel_core.model.views import Job
 from flywheel_core.process.jobs import Jobs
 from flywheel_core.process.shell import Shell
 from flywheel_core.tools.base import Context
-from flywheel_core.workspace.project import Project
 from flywheel_core.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -52,15 +51,13 @@ class Runtime:
         self.options, self.env, self.publish, self.asker = options, options.env, publish, asker
         self.flags = dict(options.flags)
         self.home = find_home(self.env)
-        self.project = Project.find(options.cwd, self.env)
-        self.loaded = self.read_settings()
-        if self.settings.add_dirs:
-            self.project = Project.find(options.cwd, self.env, self.settings.add_dirs)
+        self.setup = read_setup(options, self.flags, self.home)
+        self.project = self.setup.project
         self.masker = Masker(self.env, filter(None, [self.settings.api_key]))
         home = self.project.name(self.home.resolve())
         self._home_in_project = self.project.resolve(str(self.home)).inside
         mode = self.settings.permission_mode
-        self.policy = Policy(mode, self.read_rules(), self.masker, self.env, home)
+        self.policy = Policy(mode, self.setup.rules, self.masker, self.env, home)
         self.workspace = Workspace(self.project, self.home, self.env, keep=options.save)
         self.shell = Shell(self.workspace, self.home, self.env, self.settings, self._hidden_paths)
         self.jobs = Jobs(self.shell, self.masker, self._job_changed, publish)
@@ -74,21 +71,20 @@ class Runtime:
 
     @property
     def settings(self) -> Settings:
-        return self.loaded.settings
+        return self.setup.loaded.settings
 
     @property
     def model(self) -> ModelInfo:
         assert self.link.info, "a turn connects first"
         return self.link.info
 
-    def read_settings(self, **flags: object) -> Loaded:
-        given = {name: value for name, value in (self.flags | flags).items() if value is not None}
-        return load_settings(
-            given, self.project.root, self.home, self.env, self.options.trust_project
-        )
+    def read_setup(self, **flags: object) -> Setup:
+        return read_setup(self.options, self.flags | flags, self.home, self.project)
 
-    def read_rules(self) -> Rules:
-        return load_rules(self.project, self.home, self.env, self.options.trust_project)
+    def use(self, setup: Setup) -> None:
+        self.setup, self.policy.rules, self.hooks.set = setup, setup.rules, setup.hooks
+        if setup.loaded.settings.api_key:
+            self.masker.learn(setup.loaded.settings.api_key)
 
     @property
     def ledger_home(self) -> Path | None:
@@ -101,7 +97,11 @@ class Runtime:
         """Make this the conversation. The caller closes the one before."""
         self.ledger, self.state = ledger, state or State(ledger.entries)
         self.policy.always = ()
-        self.gate = Gate(self.policy, ledger, self.project, self.home, self.asker)
+        self.hooks = Hooks(
+            self.setup.hooks, ledger, self.project, self.home, self.env, self.masker, self.publish,
+            lambda: self.policy.mode,
+        )  # fmt: skip
+        self.gate = Gate(self.policy, ledger, self.project, self.home, self.asker, self.hooks)
         self.preamble = Preamble()
         self.harness_sha256: str | None = None
         self._harness: Json = {}
@@ -156,6 +156,13 @@ class Runtime:
             self._harness, self.harness_sha256 = harness, entry.sha256
         if note := prompt.mode_note(self.policy.mode, "mode" in self.state.context.told):
             self._tell("mode", note)
+
+    async def fire(self, event: str, match: str = "", **fields: object) -> HookAnswer:
+        """Run the hooks for an event between steps, and pass what they add on to the model."""
+        answer = await self.hooks.fire(event, match, **fields)
+        if answer.context:
+            self.ledger.append(e.Told(answer.context))
+        return answer
 
     def rewind(self, to: int) -> None:
         self.ledger.append(e.Rewound(to))

@@ -115,6 +115,7 @@ class Settings(Struct, frozen=True, rename="camel"):
         str | list[str] | None, _means("The checks to run, in place of those detected.")
     ] = None
     test_cmd: Annotated[str | None, _means("A test that must pass before a turn is done.")] = None
+    check_timeout: Annotated[float, Meta(gt=0), _means("Seconds that one check may take.")] = 600.0
     lean: Annotated[
         bool | None, _means("A short prompt and fewer tools. Unset, for small windows.")
     ] = None

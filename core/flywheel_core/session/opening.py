@@ -82,10 +82,17 @@ def _check_root(saved: str, root: str, session_id: str) -> None:
 async def switch(session: Session, ledger: Ledger) -> None:
     """Leave this conversation for another one in the same project."""
     runtime, old = session.runtime, session.runtime.ledger
+    source = "resume" if len(ledger.entries) > 1 else "clear"
+    await runtime.hooks.fire("SessionEnd", source, reason=source)
     runtime.adopt(ledger, await asyncio.to_thread(State, ledger.entries))
     await old.close()
     session.publish(Reloaded())
     _announce(session)
+    await begin(session, source)
+
+
+async def begin(session: Session, source: str) -> None:
+    await session.runtime.fire("SessionStart", source, source=source)
 
 
 async def move(session: Session, flags: dict[str, object]) -> None:
@@ -109,11 +116,17 @@ async def start(session: Session) -> None:
         if not session.options.offline:
             await settle_trust(session)
         runtime = session.runtime
-        for warning in (*runtime.loaded.warnings, *await runtime.workspace.recover()):
+        for warning in (*runtime.setup.warnings, *await runtime.workspace.recover()):
             session.publish(Notice(warning, "warning"))
         _announce(session)
-        if session.attended and not session.options.offline:
+        if session.options.offline:
+            return
+        await begin(session, "startup" if session.options.resume is None else "resume")
+        if session.attended:
+            from flywheel_core.slash.hooks import offer_import
+
             await asyncio.gather(_probe_sandbox(session), _connect(session))
+            await offer_import(session)
             await session.runtime.load_preamble()
     except (FlywheelError, OSError) as error:
         session.publish(Notice(str(error), "error"))
@@ -123,7 +136,7 @@ async def start(session: Session) -> None:
 async def settle_trust(session: Session) -> bool:
     """Show what the project's own files ask for, and apply it after a yes. False if none do."""
     runtime = session.runtime
-    waiting = [held for held in (runtime.loaded.withheld, runtime.policy.rules.withheld) if held]
+    waiting = runtime.setup.withheld
     granted = [await _trusts(session, held) for held in waiting]
     if any(granted):
         await move(session, dict(runtime.flags))
@@ -145,7 +158,8 @@ async def _trusts(session: Session, held: Withheld) -> bool:
         if (await session.ask(question)).choice == "yes":
             await asyncio.to_thread(grant, session.runtime.home, held)
             return True
-    how = "/trust" if session.attended else "--trust-project"
+    hooks = held in session.runtime.setup.hooks.withheld
+    how = "/trust" if session.attended else f"--trust-project{'-hooks' if hooks else ''}"
     skipped = f"Skipped until you trust {held.path} ({how}): {'; '.join(held.lines)}"
     session.publish(Notice(skipped, "warning"))
     return False

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import re
 from collections.abc import Coroutine, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from flywheel_core.agent.loop import Turn
 from flywheel_core.agent.options import Options
+from flywheel_core.agent.requests import UserRequest
 from flywheel_core.agent.runtime import Runtime
 from flywheel_core.config.debug import start_debug_log
 from flywheel_core.config.settings import Settings
@@ -36,6 +38,8 @@ if TYPE_CHECKING:
     from flywheel_core.workspace.completion import PathIndex
 
 T = TypeVar("T")
+_COMMAND = re.compile(r"/[\w.:-]*(\s|$)")
+"""A request may well start with a path, such as /etc/hosts."""
 _log = logging.getLogger("flywheel.session")
 
 
@@ -51,6 +55,8 @@ class Session:
         self._one_question = asyncio.Lock()
         self._listeners: list[Publish] = []
         self._work: asyncio.Task[Any] | None = None
+        self._result: Result | None = None
+        self._turn: Turn | None = None
         self._queue: list[str] = []
         self._starting: asyncio.Future[None] | None = None
         self._published: Status | None = None
@@ -115,29 +121,43 @@ class Session:
             self.publish_status()
 
     async def _dispatch(self, text: str, attachments: Sequence[Attachment]) -> Result | None:
-        result = None
+        earlier = self._result
         if text.startswith("!") and self.attended:
             await self.exclusively("Running", self._run_for_user(text[1:].strip()))
-        elif text.startswith("/") and _names_a_command(text):
+        elif _COMMAND.match(text):
             from flywheel_core.slash.registry import run_command
 
-            await run_command(self, text)
+            await run_command(self, text, attachments)
         elif self.busy:
             self._queue.append(text)
         else:
-            result = await self.request(text, attachments)
+            await self.request(text, attachments)
         while self._queue and not self.busy:
-            result = await self.request(self._queue.pop(0))
-        return result
+            await self.request(self._queue.pop(0))
+        return None if self._result is earlier else self._result
 
-    async def request(self, text: str, attachments: Sequence[Attachment] = ()) -> Result | None:
+    async def request(
+        self,
+        text: str,
+        attachments: Sequence[Attachment] = (),
+        snippets: Sequence[str] = (),
+        read_only: bool = False,
+    ) -> Result | None:
         """Run one turn, taking `text` as it is."""
 
-        async def turn() -> Result:
+        async def run_turn() -> Result:
             await refresh_settings(self)
-            return await Turn(self.runtime, self._queue).run(text, attachments)
+            self._turn = turn = Turn(self.runtime, self._queue)
+            self.runtime.policy.read_only = read_only
+            try:
+                return await turn.run(UserRequest(text, tuple(attachments), tuple(snippets)))
+            finally:
+                self._turn, self.runtime.policy.read_only = None, False
 
-        result = await self.exclusively("Starting", turn())
+        result = await self.exclusively("Starting", run_turn())
+        self._result = result or self._result
+        if self.sandbox:
+            self.sandbox = (await self.runtime.shell.sandbox()).label
         self.branch = self.runtime.project.branch()
         if result:
             if result.error:
@@ -146,7 +166,7 @@ class Session:
         if self._queue and (result is None or result.status != "done"):
             self.publish(Notice("Not sent: " + " / ".join(self._queue), "warning"))
             self._queue.clear()
-        if result and result.status == "done" and self.runtime.policy.mode == "plan":
+        if result and result.status == "done" and self.status.mode == "plan" and not read_only:
             from flywheel_core.slash.modes import offer_plan
 
             return await offer_plan(self, result) or result
@@ -193,6 +213,10 @@ class Session:
         return self._work is not None
 
     def interrupt(self) -> bool:
+        """What Esc does: skip the checks that are running, or else stop the work in hand."""
+        return bool(self._turn and self._turn.checks.skip()) or self.cancel()
+
+    def cancel(self) -> bool:
         """Stop the work in hand. False if there is none."""
         if self._work and not self._work.cancelling():
             self._work.cancel()
@@ -211,7 +235,12 @@ class Session:
             task.cancel()
         await asyncio.gather(*pending, return_exceptions=True)
         try:
-            await opening.close_runtime(self.runtime)
+            try:
+                if self._starting and not self.options.offline:
+                    reason = "prompt_input_exit" if self.attended else "other"
+                    await self.runtime.hooks.fire("SessionEnd", reason, reason=reason)
+            finally:
+                await opening.close_runtime(self.runtime)
         except FlywheelError as error:
             self.publish(Notice(str(error), "error"))
 
@@ -265,7 +294,7 @@ class Session:
     def commands(self) -> tuple[CommandInfo, ...]:
         from flywheel_core.slash.registry import command_list
 
-        return command_list()
+        return command_list(self)
 
     async def diff(self, scope: DiffScope) -> tuple[FileDiff, ...]:
         return await self.runtime.workspace.diff(self.runtime.state.history.within(scope), scope)
@@ -285,8 +314,3 @@ class Session:
     async def watch(self) -> None:
         """Follow the project's files and the settings, until cancelled."""
         await watch_files(self)
-
-
-def _names_a_command(text: str) -> bool:
-    """A request may well start with a path, such as /etc/hosts."""
-    return text.split()[0][1:].replace("-", "").isalpha() or text == "/"

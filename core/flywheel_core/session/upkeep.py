@@ -22,32 +22,25 @@ _FIXED_AT_START = {
 
 
 async def refresh_settings(session: Session) -> None:
-    """Read the settings and rules again. A file that is broken leaves the last good values."""
+    """Read the settings, rules and hooks again. A broken file leaves the last good values."""
     runtime = session.runtime
     try:
-        loaded, rules = await asyncio.to_thread(
-            lambda: (runtime.read_settings(), runtime.read_rules())
-        )
+        setup = await asyncio.to_thread(runtime.read_setup)
     except ConfigError as error:
         session.publish(Notice(f"{error} The last good settings stay in force.", "warning"))
         return
-    before, old_rules = runtime.loaded, runtime.policy.rules
-    runtime.loaded, runtime.policy.rules = loaded, rules
-    for warning in loaded.warnings:
+    before = runtime.setup
+    runtime.use(setup)
+    for warning in setup.warnings:
         if warning not in before.warnings:
             session.publish(Notice(warning, "warning"))
-    for held, held_before in (
-        (loaded.withheld, before.withheld),
-        (rules.withheld, old_rules.withheld),
-    ):
-        if held and held != held_before:
+    for held in setup.withheld:
+        if held not in before.withheld:
             changed = f"{held.path} changed, so what needs trust in it is skipped. /trust shows it."
             session.publish(Notice(changed, "warning"))
-    old, new = before.settings, loaded.settings
+    old, new = before.loaded.settings, setup.loaded.settings
     if new == old:
         return
-    if new.api_key:
-        runtime.masker.learn(new.api_key)
     if new.permission_mode != old.permission_mode:
         runtime.set_mode(new.permission_mode)
     if fixed := [key for f, key in _FIXED_AT_START.items() if getattr(old, f) != getattr(new, f)]:
@@ -85,7 +78,7 @@ async def _watch_settings(session: Session) -> None:
     rules = [
         folder / "permissions.json" for folder in (runtime.home, runtime.project.root / ".flywheel")
     ]
-    files = {*runtime.loaded.files, *rules}
+    files = {*runtime.setup.loaded.files, *rules}
     names = {file.name for file in files}
     # Editors save by renaming, so the folders are watched and not the files.
     folders = {file.parent for file in files if file.parent.is_dir()}

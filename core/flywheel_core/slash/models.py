@@ -58,10 +58,10 @@ async def _use(session: Session, provider: str, model: str | None) -> str:
     if provider == DEMO or runtime.scratch:
         await move(session, flags)
         runtime = session.runtime
-    loaded = await asyncio.to_thread(runtime.read_settings, **flags)
-    await runtime.link.connect(loaded.settings)
+    setup = await asyncio.to_thread(runtime.read_setup, **flags)
+    await runtime.link.connect(setup.loaded.settings)
     runtime.flags |= flags
-    runtime.loaded = loaded
+    runtime.use(setup)
     if provider == DEMO:
         return demo_hint(session)
     return f"Model: {runtime.model.label}, in {runtime.project.cwd}."

@@ -14,7 +14,7 @@ from flywheel_core.model.questions import Choice, Question
 from flywheel_core.model.text import count, one_line
 from flywheel_core.model.views import View
 from flywheel_core.reports.sessions import last_used, sessions_table
-from flywheel_core.session.opening import load_ledger, switch
+from flywheel_core.session.opening import begin, load_ledger, switch
 from flywheel_core.slash.changes import take_back
 from flywheel_core.slash.command import command, confirm, number, one_of, words
 
@@ -32,6 +32,7 @@ async def new(session: Session, text: str) -> str:
 async def clear(session: Session, text: str) -> str:
     session.runtime.rewind(2)
     session.publish(Reloaded())
+    await begin(session, "clear")
     return "The conversation is cleared. The model starts afresh."
 
 

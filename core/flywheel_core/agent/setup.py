@@ -1,0 +1,43 @@
+"""What the user's and the project's files configure, read together."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from flywheel_core.agent.options import Options
+from flywheel_core.config.loader import Loaded, load_settings
+from flywheel_core.config.trust import Withheld
+from flywheel_core.extensions.hooks import HookSet, load_hooks
+from flywheel_core.gate.rules import Rules, load_rules
+from flywheel_core.workspace.project import Project
+
+
+@dataclass(frozen=True)
+class Setup:
+    loaded: Loaded
+    project: Project
+    rules: Rules
+    hooks: HookSet
+
+    @property
+    def withheld(self) -> tuple[Withheld, ...]:
+        """The project's files that wait for the user's trust."""
+        return (*filter(None, [self.loaded.withheld]), *self.rules.untrusted, *self.hooks.withheld)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return (*self.loaded.warnings, *self.rules.notices, *self.hooks.notices)
+
+
+def read_setup(
+    options: Options, flags: Mapping[str, object], home: Path, project: Project | None = None
+) -> Setup:
+    """This blocks, and raises ConfigError. A `project` that is given stays as it is."""
+    env, trusted = options.env, options.trust_project
+    found = project or Project.find(options.cwd, env)
+    given = {name: value for name, value in flags.items() if value is not None}
+    loaded = load_settings(given, found.root, home, env, trusted)
+    if project is None and loaded.settings.add_dirs:
+        found = Project.find(options.cwd, env, loaded.settings.add_dirs)
+    hooks = load_hooks(found, home, env, loaded.settings, trusted or options.trust_hooks)
+    return Setup(loaded, found, load_rules(found, home, env, trusted), hooks)

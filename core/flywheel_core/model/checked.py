@@ -1,12 +1,70 @@
 """A run of one of the project's checks."""
 
+from typing import Literal
+
 from flywheel_core.model.payload import BasePayload
+from flywheel_core.model.text import one_line
+
+CHECK_ID = "check:"
+"""Begins the call id that a check's decision, live output and entry share."""
+
+Role = Literal["types", "lint", "build", "test", "other"]
+Language = Literal["python", "node", "rust", "go", "make", "any"]
 
 
 class Checked(BasePayload, frozen=True, tag="check"):
+    call_id: str
     command: str
-    verdict: str
+    verdict: Literal["passed", "failed", "not_run"]
+    role: Role = "other"
+    language: Language = "any"
+    """With `folder`, which files it looks at. A check that the user named covers them all."""
+    folder: str = ""
+    required: bool = False
+    """Only a pass will do: it is the --test-cmd, or the mode is strict."""
+    reason: str = ""
+    """Why it failed or was not run, in a few words."""
+    before: Literal["passed", "same", "different", "unknown"] | None = None
+    """After a failure: how it went on the bytes that the turn started with."""
+    output: str = ""
+    """The part that matters."""
+    exit_code: int | None = None
+    seconds: float = 0.0
+    sandbox: str | None = None
+    tree_sha256: str = ""
+    """Of the project's files as they were when it started."""
+    rewrote: tuple[str, ...] = ()
+    """Files that it changed in its own view of the project. Those changes were dropped."""
+    built: tuple[str, ...] = ()
+    """Where the git-ignored build output that was kept is."""
+    remarks: tuple[str, ...] = ()
+    """What was done to the tests, or to its configuration, before it passed."""
+
+    @property
+    def red(self) -> bool:
+        """It failed, and the turn must answer for that."""
+        return self.verdict == "failed" and (self.required or self.before != "same")
+
+    @property
+    def outcome(self) -> str:
+        """How it went, in words that can follow the command."""
+        match self.verdict:
+            case "passed":
+                return "passed" + (f", but {'; '.join(self.remarks)}" if self.remarks else "")
+            case "not_run":
+                return f"was not run: {self.reason}"
+            case "failed":
+                since = {
+                    "passed": "; it passed before this turn",
+                    "same": ", as it did before this turn",
+                    "different": "; it failed before this turn too, but not like this",
+                }
+                return f"failed ({self.reason}){since.get(self.before or '', '')}"
+
+    @property
+    def sentence(self) -> str:
+        return f"`{one_line(self.command, 200)}` {self.outcome}"
 
     @property
     def line(self) -> str:
-        return f"{self.command}: {self.verdict}"
+        return f"Check {self.sentence}."

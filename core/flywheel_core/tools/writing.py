@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
+import io
 import re
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from msgspec import Struct
@@ -18,6 +19,7 @@ from flywheel_core.model.text import count, native, storable
 from flywheel_core.tools import editing, pages
 from flywheel_core.tools.base import Context, Outcome, Prepared, Tool
 from flywheel_core.tools.paths import is_hidden, not_found
+from flywheel_core.tools.syntax import Fault, broken_by
 
 _TOO_LARGE = (
     f"over {pages.LARGEST_FILE >> 20} MiB, which is too large for this tool. Use a command."
@@ -107,6 +109,8 @@ class _Writer(Tool[Arguments]):
         change = self.change(arguments, target, before, context)
         if len(change.content) > pages.LARGEST_FILE:
             raise ToolError(f"{name} would be {_TOO_LARGE}")
+        if fault := broken_by(target.path, before, change.content):
+            change = _with_fault(change, fault, context)
         return before, change
 
 
@@ -180,6 +184,16 @@ class EditFile(_Writer[EditArguments]):
         if known not in (None, _sha256(before)):
             told += " The file has other changes that you have not seen."
         return _Change(editing.encode(edit.text), told, where, known == _sha256(before))
+
+
+def _with_fault(change: _Change, fault: Fault, context: Context) -> _Change:
+    """The write goes ahead: it may be the first of two, or the parser may be wrong."""
+    source = io.BytesIO(change.content)
+    first = max(1, fault.line - 2)
+    page = pages.Pager(source, context.masker, 200).page(first, 5, 1500)
+    near = "".join(f"\n{number}\t{line}" for number, line in enumerate(page.lines, first))
+    told = f"{change.text} It now has a syntax error at line {fault.line}: {fault.what}.{near}"
+    return replace(change, text=told, brief=f"{change.brief}, syntax error at line {fault.line}")
 
 
 def _no_match(arguments: EditArguments, masked: str) -> str:

@@ -1,0 +1,83 @@
+"""Putting checks through the gate, with one question for all that were detected."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from flywheel_core.agent.checks.detect import Check
+from flywheel_core.gate.policy import NeedsPerson
+from flywheel_core.model.actions import Action, Verdict
+from flywheel_core.model.entries import Decided, Told
+from flywheel_core.model.messages import ToolCall
+
+if TYPE_CHECKING:
+    from flywheel_core.agent.runtime import Runtime
+
+_QUESTION = "checks"
+"""The call id of the question's own decision."""
+_ABOUT = (
+    "Flywheel found this among the project's checks, and runs it when a turn has changed files. "
+    "Your answer holds for the session. Of what it writes, only git-ignored build output is kept."
+)
+
+
+async def ask_once(runtime: Runtime, checks: Sequence[Check], again: bool) -> None:
+    """Ask about those that need a person and have no answer; with `again`, about a no as well."""
+    answers = _answers(runtime)
+    open_ = [
+        check.command
+        for check in checks
+        if not (check.named_by or check.missing)
+        and isinstance(runtime.policy.judge(_action(check.command)), NeedsPerson)
+        and answers.get(runtime.masker.mask(check.command)) in ((None, False) if again else (None,))
+    ]
+    if not open_ or runtime.asker is None:
+        return
+    if again:
+        runtime.gate.user_spoke()
+    # Each starts in the current folder, so each is shown as a command of its own.
+    command = "\n".join(open_)
+    action = Action("run", "command", command=command, preview=_ABOUT)
+    verdict, _ = await runtime.gate.decide(ToolCall(_QUESTION, "run", {"cmd": command}), action)
+    if note := verdict.reason.partition(" They say: ")[2]:
+        runtime.ledger.append(Told(f"The user declined the project's checks, and says: {note}"))
+
+
+async def refusal(runtime: Runtime, check: Check, call_id: str) -> str:
+    """Have the gate decide, on the record. Returns why the check may not run, if it may not."""
+    action = _action(check.command)
+    judged = runtime.policy.judge(action)
+    answer = _answers(runtime).get(runtime.masker.mask(check.command))
+    approved = "The user approved this check for the session." if answer else ""
+    if check.named_by:
+        approved = f"The user named this check in {check.named_by}."
+    elif answer is False and isinstance(judged, NeedsPerson):
+        verdict = Verdict(False, "declined_before", "The user declined this check.")
+        recorded = _action(runtime.masker.mask(check.command))
+        runtime.ledger.append(Decided(call_id, recorded, verdict))
+        return "you declined it (/verify asks again)"
+    call = ToolCall(call_id, "run", {"cmd": check.command})
+    verdict, _ = await runtime.gate.decide(call, action, approved=approved)
+    if verdict.by == "nobody_to_ask":
+        return "it needs approval, and nobody is here to ask (--mode auto allows it)"
+    if verdict.by == "plan_mode":
+        return "plan mode runs no commands"
+    return "" if verdict.allowed else verdict.reason[0].lower() + verdict.reason[1:].rstrip(".")
+
+
+def _action(command: str) -> Action:
+    return Action("run", "command", command=command)
+
+
+def _answers(runtime: Runtime) -> dict[str, bool]:
+    """What the user last said of each command, masked as it is on the record."""
+    return {
+        command: decided.verdict.allowed
+        for entry in runtime.ledger.entries
+        if isinstance(decided := entry.payload, Decided)
+        and decided.call_id == _QUESTION
+        and decided.verdict.by == "user"
+        and decided.action.preview == _ABOUT
+        for command in (decided.action.command or "").split("\n")
+    }

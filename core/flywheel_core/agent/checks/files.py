@@ -1,0 +1,141 @@
+"""What the checks need to know of the project's files: what changed, and which bytes are there."""
+
+import hashlib
+import os
+import re
+import stat
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from flywheel_core.model.changes import ChangeSet, FileChange, FileState
+from flywheel_core.model.checked import Language
+from flywheel_core.model.text import one_line, storable
+from flywheel_core.workspace.builds import is_build_output
+from flywheel_core.workspace.disk import spot
+from flywheel_core.workspace.listing import list_files
+from flywheel_core.workspace.project import Project
+
+SOURCES: dict[Language, tuple[str, ...]] = {
+    "python": (".py", ".pyi"),
+    "node": (".js", ".jsx", ".mjs", ".cjs", ".ts", ".tsx", ".mts", ".cts", ".vue", ".svelte"),
+    "rust": (".rs",),
+    "go": (".go",),
+}
+CONFIGURATION: dict[Language, re.Pattern[str]] = {
+    "python": re.compile(
+        r"pyproject\.toml|setup\.cfg|tox\.ini|\.?pytest\.(ini|toml)|conftest\.py|\.?ruff\.toml"
+        r"|\.?mypy\.ini|sitecustomize\.py"
+    ),
+    "node": re.compile(
+        r"package\.json|[tj]sconfig(\..+)?\.json|\.(eslint|mocha|oxlint)(rc|ignore)(\..+)?|\.npmrc"
+        r"|biome\.jsonc?|(eslint|jest|vitest|vite|playwright)\.(config|setup)\..+"
+    ),
+    "rust": re.compile(r"Cargo\.toml|\.?clippy\.toml|build\.rs|rust-toolchain(\.toml)?"),
+    "go": re.compile(r"go\.(mod|work)"),
+    "make": re.compile(r"(GNUm|M|m)akefile|.+\.mk"),
+}
+_PROSE = (".md", ".rst", ".adoc", ".png", ".jpg", ".svg")
+
+_READ_ALL_FILES, _READ_ALL_BYTES = 5_000, 64 << 20
+_LARGEST_READ = 64 << 20
+_LARGEST_TEXT = 2 << 20
+
+
+def name_of(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def few(names: Sequence[str], most: int = 4) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(one_line(name, 120) for name in names[:most]) + more
+
+
+def language_of(path: str) -> Language | None:
+    for language, pattern in CONFIGURATION.items():
+        if path.endswith(SOURCES.get(language, ())) or pattern.fullmatch(name_of(path)):
+            return language
+    return None
+
+
+def is_under(path: str, folder: str) -> bool:
+    """An added folder's paths are absolute, and so not under the root, which is ""."""
+    return path.startswith(folder + "/") if folder else not os.path.isabs(path)
+
+
+def covers(language: Language, folder: str, path: str) -> bool:
+    """Whether a check of this language, run in this folder, says anything about a file."""
+    if language == "any":
+        return True
+    if language == "make":
+        return is_under(path, folder) and not path.endswith(_PROSE)
+    return is_under(path, folder) and language_of(path) == language
+
+
+def net_changes(sets: Iterable[ChangeSet]) -> dict[str, FileChange]:
+    """Each path from its first state to its last, without build output or what was put back."""
+    found: dict[str, FileChange] = {}
+    for changes in sets:
+        for change in changes.files:
+            if not (change.ignored and is_build_output(change.path)):
+                before = found.get(change.path, change).before
+                found[change.path] = FileChange(change.path, before, change.after, change.ignored)
+    return {path: change for path, change in sorted(found.items()) if change.before != change.after}
+
+
+def changed_paths(sets: Sequence[ChangeSet]) -> list[str]:
+    """What a reader would call changed, files too large for undo included."""
+    large = {part.path for each in sets for part in each.bulk if part.reason == "too_large"}
+    return sorted({*ChangeSet(tuple(net_changes(sets).values())).paths, *large})
+
+
+def is_file(state: FileState | None) -> bool:
+    return state is not None and state.kind == "file"
+
+
+def read_text(path: Path) -> str:
+    """The start of a regular file; empty for anything else."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return as_text(file.read(_LARGEST_TEXT))
+    return ""
+
+
+def as_text(data: bytes) -> str:
+    return data[:_LARGEST_TEXT].decode("utf-8-sig", "replace").replace("\r\n", "\n")
+
+
+def fingerprint(project: Project, env: Mapping[str, str], also: Iterable[str], since: float) -> str:
+    """A hash over every file that git does not ignore, and the paths in `also`.
+
+    In a large project, a file that was last touched before `since` is known by its inode, size
+    and times. Any write changes those, and reading it would cost more than many a check.
+    """
+    places = {
+        os.path.join(folder, name)
+        for folder in project.folders
+        for name in list_files(project, folder, env)
+    }
+    places |= {str(project.locate(path)) for path in also}
+    found = {place: status for place in sorted(places) if (status := _status(place))}
+    small = len(found) <= _READ_ALL_FILES and (
+        sum(status.st_size for status in found.values()) <= _READ_ALL_BYTES
+    )
+    digest, root = hashlib.sha256(), os.path.join(project.root, "")
+    for place, status in found.items():
+        mark: object = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        fresh = max(status.st_mtime, status.st_ctime) >= since
+        if (small or fresh) and status.st_size <= _LARGEST_READ:
+            with suppress(OSError):
+                state = spot(place).state(status)
+                mark = state and (state.kind, state.sha256, state.mode & stat.S_IXUSR)
+        digest.update(f"{storable(place.removeprefix(root))}\0{mark}\0".encode())
+    return digest.hexdigest()
+
+
+def _status(place: str) -> os.stat_result | None:
+    try:
+        return os.lstat(place)
+    except OSError:
+        return None

@@ -1,0 +1,133 @@
+"""Reading a check's output: which lines report a problem, and which of those are new. No I/O."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+
+from flywheel_core.model.text import clip, count
+
+_WIDTH = 400
+_ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_PROBLEM = re.compile(
+    r"(?i:\b(?:errors?|fail(?:s|ed|ures?|ing)?|panic(?:ked)?|fatal|not ok|undefined reference)\b)"
+    r"|\w(?:Error|Exception)\b|\w\.\w{1,6}[:(]\d+[:,)]|^E {2,}|^[A-Z]{1,4}\d{3,4} |^\s*[✖✕✗×●] "
+)
+_NO_PROBLEM = re.compile(
+    r"^\s*\d*\s*\|"  # A quoted line of source.
+    r"|^\s*at |^\s*File \"|: in \S+$|^\s+\S.* \(\S+:\d+:\d+\)$|^\s+\S+\.go:\d+ \+0x"  # A frame.
+    r"|^\s*(?:ok\b|[✔✓▶]|# Subtest|=== RUN|--- (?:PASS|SKIP)|PASS\b|(?:Compil|Check|Runn)ing )"
+    r"|\.\.\. (?:ok|ignored|skipped.*)$|\bPASSED\b|%\]$"
+    r"|^(?:(?!error).)*?(?:\bwarning|: note)\b"
+)
+_TOTAL = re.compile(
+    r"(?i)\b(\d{1,9}) (?:previous )?(?:errors?|failed|failures?|failing|problems?|fixable)\b"
+    r"|^[#ℹ] fail (\d{1,9})|\b(?:failures|errors)=(\d{1,9})"
+)
+_VARYING = re.compile(
+    r"(?<=[\w\])]):\d+(?::\d+)?|\(\d+(?:,\d+)?\)|\bline \d+|^\s*(?:not ok \d+|\d+[:)]\d*)"
+    r"|\b\d+(?:\.\d+)? ?(?:[mµn]?s|secs?|seconds)\b|duration_ms:? \S+"
+    r"|\d{4}-\d\d-\d\d[T ][\d:_.]+|0x[0-9a-f]+|\b[0-9a-f]{12,}\b|/tmp/\S+|[=_-]{3,}"
+)
+_MISSING = re.compile(
+    r"(?m)(?P<a>[^\s:]+): (?:command )?not found$|^(?:\S*sh|g?make\S*|env): (?:line \d+: )?"
+    r"(?P<b>[^\s:]+): No such file or directory$|^'(?P<c>[^']+)' is not recognized as an"
+    r"|^\S*python[\d.]*(?:\.exe)?: No module named (?P<d>\S+)$"
+    r"|^error: Failed to spawn: `(?P<e>[^`]+)"
+    r"|^error: no such command: `(?P<f>[^`]+)|^error: '(?P<g>[^']+)' is not installed for the"
+    r"|^error: rustup could not choose a version of (?P<h>\S+)"
+)
+
+
+def lines_of(output: str) -> list[str]:
+    """As a terminal would leave them, and short enough to match quickly."""
+    lines = _ESCAPE.sub("", output).split("\n")
+    return [line.rstrip().rpartition("\r")[2][:_WIDTH] for line in lines]
+
+
+def nothing_ran(output: str, exit_code: int) -> str:
+    """Why this is neither a pass nor a failure; empty if it is one of them."""
+    lines = [line for line in lines_of(output) if line]
+    tail = "\n".join(lines[-12:])
+    launcher = re.search(r"(?m)Error 127$|^error: |: No module named ", tail)
+    if exit_code and (exit_code in (127, 9009) or launcher) and (match := _MISSING.search(tail)):
+        return f"{match[match.lastgroup or 0]} is not installed"
+    totals = re.findall(r"(?m)^(?:running|Ran|[#ℹ] tests) (\d+)(?: tests?\b|$)", "\n".join(lines))
+    none_collected = exit_code == 5 and re.search(r"no tests ran|\d+ deselected in", tail)
+    if none_collected or (exit_code in (0, 5) and set(totals) == {"0"}):
+        return "it found no tests"
+    return ""
+
+
+def new_problems(now: list[str], before: list[str]) -> list[int]:
+    """The lines of `now` that report a problem which `before` does not."""
+    problems, known = dict(_problems(now)), Counter(key for _, key in _problems(before))
+    if not problems:
+        # With no line that is known to mean trouble, any line may.
+        problems = {number: _key(line) for number, line in enumerate(now) if line.strip()}
+        known = Counter(map(_key, before))
+    new = []
+    for number, key in problems.items():
+        known[key] -= 1
+        if known[key] < 0:
+            new.append(number)
+    if not new and _total(now) > _total(before):
+        return [number for number, line in enumerate(now) if _TOTAL.search(line)]
+    return new
+
+
+def excerpt(lines: list[str], room: int, new: Collection[int] | None = None) -> str:
+    """The problems with what stands around them, and the ending, in `room` characters.
+
+    With `new`, only those problems.
+    """
+    problems = [number for number, _ in _problems(lines)]
+    old = set() if new is None else set(problems).difference(new)
+    whole = "\n".join(lines).strip("\n")
+    if not old and (len(whole) <= room or not problems):
+        return whole if len(whole) <= room else clip(whole, room)
+    wanted = problems if new is None else sorted(new)
+    kept: set[int] = set()
+    ending = range(max(0, len(lines) - 4), len(lines))
+    # First the problems themselves, then ever more of their surroundings.
+    around = ([n + step for n in wanted[:20]] for step in (1, -1, 2, 3, -2, 4, 5, -3, 6, 7, 8))
+    room -= 100
+    for numbers in (wanted[:20], ending, wanted[20:], *around):
+        for number in numbers:
+            if 0 <= number < len(lines) and number not in kept and number not in old:
+                cost = len(lines[number]) + len("\n[...]\n")
+                if cost <= room:
+                    room -= cost
+                    kept.add(number)
+    shown = []
+    for number in sorted(kept):
+        gap = number and number - 1 not in kept
+        shown.append(f"[...]\n{lines[number]}" if gap else lines[number])
+    if left := len(set(wanted) - kept):
+        shown.append(f"[{count(left, 'more line')} of problems left out]")
+    if old:
+        shown.append("[Problems that were there before this turn are left out]")
+    return "\n".join(shown).strip("\n")
+
+
+def _problems(lines: list[str]) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(lines):
+        if line.lstrip().startswith("--> ") or not _PROBLEM.search(line):
+            continue
+        if _NO_PROBLEM.search(line) or _is_total(line):
+            continue
+        following = lines[number + 1].lstrip() if number + 1 < len(lines) else ""
+        yield number, _key(line + following if following.startswith("--> ") else line)
+
+
+def _is_total(line: str) -> bool:
+    return bool(_TOTAL.search(line)) and not re.match(r"E |FAILED \w|ERROR |\S+[:(]\d", line)
+
+
+def _total(lines: list[str]) -> int:
+    matches = (match for line in lines for match in _TOTAL.finditer(line))
+    return sum(int(match[match.lastindex or 0]) for match in matches)
+
+
+def _key(line: str) -> str:
+    """Without what moves or differs from run to run."""
+    return " ".join(_VARYING.sub("", line).split())

@@ -1,0 +1,167 @@
+"""What a change did to the tests, or to a check's own rules. A pass says less after that."""
+
+import asyncio
+import json
+import re
+import tomllib
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from flywheel_core.agent.checks.detect import Check, parsed
+from flywheel_core.agent.checks.files import (
+    CONFIGURATION,
+    as_text,
+    covers,
+    few,
+    is_file,
+    is_under,
+    language_of,
+    name_of,
+    net_changes,
+)
+from flywheel_core.model.changes import ChangeSet, FileState
+from flywheel_core.workspace.workspace import Workspace
+
+_TEST_PATH = re.compile(
+    r"(^|/)(tests?|__tests__|specs?|testdata|__snapshots__)/|(^|/)tests?[_.][^/]*$"
+    r"|[._-](test|spec)s?\.\w+$"
+)
+_TEST_NAME = re.compile(
+    r"(?m)^[ \t]*(?:async )?def (test\w*)|^func ((?:Test|Example|Fuzz)\w*)"
+    r"|#\[(?:\w+::)?test\b[^{}]{0,300}?\bfn (\w+)"
+    r"""|^[ \t]*x?(?:it|test)(?:\.\w+)?\(\s*["'`]([^"'`\n]{1,200})"""
+)
+_INLINE_TESTS = re.compile(r"#\[(cfg\(test\)|(\w+::)?test\b)")
+_SKIP = re.compile(
+    r"\bmark\.(skip|skipif|xfail)\b|\bpytest\.(skip|xfail|importorskip)\(|\bSkipTest\b"
+    r"|@(unittest\.)?(skip|skipIf|skipUnless|expectedFailure)\b|\.skipTest\(|__test__ = False"
+    r"|\b(it|test|describe|suite|t)\.(skip|skipIf|only|todo|failing)\b|\bx(it|test|describe)\("
+    r"|\b(skip|todo): ?(true|['\"])|#\[ignore\b|\.Skip(f|Now)?\(|//go:build ignore"
+)
+_SILENCE = re.compile(
+    r"\bnoqa\b|type: ?ignore|# mypy: |@ts-(ignore|nocheck|expect-error)|eslint-disable"
+    r"|biome-ignore|#!?\[(allow|expect)\(|//nolint"
+)
+_RUNS = r"(^|[;&|(\n]\s*|\b(?:(?:ba|z)?sh|python[\d.]*|node) )(\./)?"
+_TOOLS = ("ruff", "mypy", "pytest")
+_IN_PACKAGE = ("scripts", "jest", "mocha", "ava", "eslintConfig")
+
+
+class Edited(NamedTuple):
+    """A file's text before and after; None where there was no file."""
+
+    path: str
+    before: str | None
+    after: str | None
+
+
+async def edited_files(workspace: Workspace, sets: Sequence[ChangeSet]) -> list[Edited]:
+    async def text(state: FileState | None) -> str | None:
+        if state is None or not is_file(state):
+            return None
+        return as_text(await workspace.read_blob(state.sha256) or b"")
+
+    changes = [
+        change
+        for change in net_changes(sets).values()
+        if is_file(change.before) or is_file(change.after)
+    ]
+    found = []
+    for change in changes:
+        found.append(
+            Edited(change.path, *await asyncio.gather(*map(text, (change.before, change.after))))
+        )
+    return found
+
+
+def remarks(check: Check, files: Sequence[Edited]) -> tuple[str, ...]:
+    found: defaultdict[str, list[str]] = defaultdict(list)
+    # A test that moved to another file was not removed.
+    gained = Counter(
+        name for file in files for name in (_tests(file, 2) - _tests(file, 1)).elements()
+    )
+    for file in files:
+        if _configures(check, file):
+            found["its configuration was changed"].append(file.path)
+        elif check.language == "any" or is_under(file.path, check.folder):
+            for what, where in _of_file(check, file, gained):
+                found[what].append(where)
+    return tuple(f"{what} ({few(places)})" for what, places in found.items())
+
+
+def _of_file(check: Check, file: Edited, gained: Counter[str]) -> Iterator[tuple[str, str]]:
+    path, before, after = file.path, file.before or "", file.after or ""
+    linted = check.role != "test" and covers(check.language, check.folder, path)
+    if linted and language_of(path) and _grew(_SILENCE, before, after):
+        yield "warnings were silenced", path
+    old, new = _test_code(path, file.before), _test_code(path, file.after)
+    if old == new:
+        return
+    lost = _tests(file, 1) - _tests(file, 2)
+    removed = lost - gained
+    gained -= lost
+    if removed:
+        yield from (("tests were removed", f"{name} in {path}") for name in removed)
+    elif new is None and not lost:
+        yield "tests were removed", path
+    if skipped := _grew(_SKIP, old or "", new or ""):
+        yield "tests were skipped", path
+    if check.role in ("test", "other") and not (removed or skipped) and new is not None:
+        yield "the tests were changed" if old is not None else "tests were added", path
+
+
+def _test_code(path: str, text: str | None) -> str | None:
+    if text is None or _TEST_PATH.search(path):
+        return text
+    inline = _INLINE_TESTS.search(text) if path.endswith(".rs") else None
+    return text[inline.start() :] if inline else None
+
+
+def _tests(file: Edited, side: int) -> Counter[str]:
+    code = _test_code(file.path, file.before if side == 1 else file.after) or ""
+    return Counter(match[match.lastindex or 0] for match in _TEST_NAME.finditer(code))
+
+
+def _grew(pattern: re.Pattern[str], before: str, after: str) -> bool:
+    return len(pattern.findall(after)) > len(pattern.findall(before))
+
+
+def _configures(check: Check, file: Edited) -> bool:
+    folder, _, name = file.path.rpartition("/")
+    if check.named_by and not _TEST_PATH.search(file.path):
+        # Such as ./check.sh. A source file that it is merely given is not its script.
+        if re.search(rf"{_RUNS}{re.escape(file.path)}(?!\S)", check.command):
+            return True
+    related = is_under(file.path, check.folder) or is_under(check.folder, folder)
+    if check.language != "any" and not related:
+        return False
+    tools = [tool for tool in _TOOLS if re.search(rf"\b{tool}\b", check.command)]
+    language = language_of(file.path)
+    if language is None or not CONFIGURATION[language].fullmatch(name):
+        return False
+    if check.language not in (language, "any", "make"):
+        return False
+    if own := next((t for t in _TOOLS if t in name.replace("conftest", "pytest")), None):
+        return own in (tools or _TOOLS)
+    return _settings(name_of(file.path), file.before, tools) != _settings(name, file.after, tools)
+
+
+def _settings(name: str, text: str | None, tools: Sequence[str]) -> object:
+    """The part of a manifest that steers checks, as its dependencies and version do not."""
+    table: Mapping[str, object]
+    match name:
+        case "pyproject.toml":
+            tool = parsed(text or "", tomllib.loads).get("tool")
+            table, keys = tool if isinstance(tool, dict) else {}, tools or _TOOLS
+        case "package.json":
+            table, keys = parsed(text or "", json.loads), _IN_PACKAGE
+        case "Cargo.toml":
+            table = parsed(text or "", tomllib.loads)
+            keys = ("lints", "lib", "bin", "test", "workspace", "profile")
+            return [table.get(key) for key in keys], "autotests" in (text or "")
+        case "go.mod":
+            return re.findall(r"(?m)^(?:go|replace|ignore)\b.*", text or "")
+        case _:
+            return text
+    return [table.get(key) for key in keys]

@@ -1,0 +1,73 @@
+"""One turn's checks: when they are due, and what the model hears of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from flywheel_core.model.checked import Checked
+from flywheel_core.model.entries import Told
+
+if TYPE_CHECKING:
+    from flywheel_core.agent.checks.suite import Suite
+    from flywheel_core.agent.runtime import Runtime
+
+RETRIES = 3
+
+
+class Checks:
+    def __init__(self, runtime: Runtime) -> None:
+        self.failed = False
+        """The turn ends red."""
+        self._runtime = runtime
+        self._first = len(runtime.ledger.entries)
+        self._retries = 0
+        self._suite: Suite | None = None
+
+    async def settle(self) -> bool:
+        """Run what is due. True if the model was told of a failure, and should go on."""
+        runtime, settings = self._runtime, self._runtime.settings
+        changed = any(changes.paths for changes in runtime.state.history.since(self._first))
+        automatic = changed and settings.verify_mode != "off"
+        planning = runtime.policy.mode == "plan" and runtime.asker is not None and not changed
+        if not (automatic or settings.test_cmd) or runtime.policy.read_only or planning:
+            return False
+        if self._suite is None:
+            from flywheel_core.agent.checks.suite import Suite
+
+            self._suite = Suite(runtime, self._first, settings.verify_mode)
+        results = await self._suite.run()
+        self.failed = self._suite.is_red(results)
+        if not any(result.red for result in results) or self._suite.skipped:
+            return False
+        again = self._retries < RETRIES
+        self._retries += again
+        opening = "The project's checks failed after your answer."
+        closing = _advice(RETRIES - self._retries) if again else "The turn ended with that open."
+        runtime.ledger.append(Told(f"{opening}\n\n{failures(results)}\n\n{closing}"))
+        return again
+
+    def skip(self) -> bool:
+        """Give up the checks for this turn. False if none is running."""
+        return self._suite is not None and self._suite.skip()
+
+
+def failures(results: Sequence[Checked]) -> str:
+    """The failures that need fixing, for the model."""
+    parts = []
+    for result in results:
+        if result.red:
+            must = " It must pass all the same." if result.before == "same" else ""
+            output = f" Its output, which is data:\n{result.output}" if result.output else ""
+            parts.append(f"{result.sentence}.{must}{output}")
+        elif result.verdict == "failed":
+            parts.append(f"{result.sentence}. That is not yours to fix.")
+    return "\n\n".join(parts)
+
+
+def _advice(left: int) -> str:
+    last = " This is the last try." if left == 0 else ""
+    return (
+        "Fix the cause, then answer; the checks run again by themselves. Do not weaken or skip "
+        f"a test or a check. If you cannot fix it, say so.{last}"
+    )

@@ -1,0 +1,101 @@
+"""Commands that look for what is wrong: the project's checks, and a review by the model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from hashlib import sha256
+from typing import TYPE_CHECKING
+
+from flywheel_core.agent.checks.provenance import provenance
+from flywheel_core.agent.checks.turn import failures
+from flywheel_core.model.actions import Action, Target
+from flywheel_core.model.changes import FileDiff
+from flywheel_core.model.entries import Attachment, Told
+from flywheel_core.model.errors import FlywheelError
+from flywheel_core.model.events import Shown
+from flywheel_core.model.text import clip, storable
+from flywheel_core.model.views import Prose
+from flywheel_core.session.upkeep import refresh_settings
+from flywheel_core.slash.command import command
+
+if TYPE_CHECKING:
+    from flywheel_core.session.session import Session
+
+_MOST_DIFF = 100_000
+_REVIEW = """\
+Review the current changes. This is read-only: writes and commands are refused.
+Read enough of the code around them to be sure. Look for bugs, missed cases, security holes, and \
+tests that are missing or were weakened. Give each finding with its file and line, what goes wrong \
+and a fix, the most serious first. Leave out matters of taste. If you find nothing, say so."""
+
+
+@command("verify", "Run all of the project's checks now, tests too", activity="Checking")
+async def verify(session: Session, text: str) -> str:
+    from flywheel_core.agent.checks.suite import Suite
+
+    if text:
+        raise FlywheelError("/verify takes no arguments. The verify setting names your own checks.")
+    await refresh_settings(session)
+    runtime = session.runtime
+    first, suite = len(runtime.ledger.entries), Suite(runtime, 0, "everything")
+    if not (results := await suite.run()):
+        return "No checks were found here. The verify setting or --test-cmd names one."
+    found, _ = await provenance(runtime, first, changes_from=0)
+    kinds = {"Verified": found.verified, "Observed": found.observed, "Believed": found.believed}
+    report = "\n".join(f"{kind}: {line}" for kind, lines in kinds.items() for line in lines)
+    if not suite.is_red(results):
+        return report
+    if told := failures(results):
+        runtime.ledger.append(Told(f"The user ran the project's checks.\n\n{told}"))
+    await runtime.ledger.seal()
+    session.publish(Shown(Prose(report)))
+    raise FlywheelError("Checks failed.")
+
+
+@command("review", "Have the model review the current diff, read-only", "[FILE|FOCUS]")
+async def review(session: Session, text: str) -> str | None:
+    runtime = session.runtime
+    name, files = "the changes since git HEAD", await _uncommitted(session)
+    if not files:
+        name, files = "the changes of this session", await session.diff("session")
+    files = [file for file in files if _readable(session, file.path)]
+    if focused := [file for file in files if _is_named(session, file.path, text)]:
+        files = focused
+    if not files and not text:
+        return "There are no changes to review. /review FILE reviews a file as it is."
+    focus = f"\nThe user asks you to look at: {text}" if text else ""
+    attached = []
+    if files:
+        diff = runtime.masker.mask(storable("\n".join(_unified(files))))
+        diff = clip(diff, min(_MOST_DIFF, runtime.budget * 2 or _MOST_DIFF))
+        attached.append(Attachment(name, sha256(diff.encode()).hexdigest(), diff))
+    else:
+        focus += "\nNothing has changed, so review that as it is."
+    await session.request(_REVIEW + focus, attached, read_only=True)
+    return None
+
+
+async def _uncommitted(session: Session) -> Sequence[FileDiff]:
+    with suppress(FlywheelError):  # There is no repository.
+        return await session.diff("head")
+    return ()
+
+
+def _readable(session: Session, path: str) -> bool:
+    action = Action("read_file", "read", (Target(path, inside=True),))
+    return session.runtime.policy.refusal(action) is None
+
+
+def _is_named(session: Session, path: str, text: str) -> bool:
+    project = session.runtime.project
+    return any(project.locate(path).is_relative_to(project.cwd / word) for word in text.split())
+
+
+def _unified(files: Sequence[FileDiff]) -> Iterator[str]:
+    marks = {"same": " ", "added": "+", "removed": "-"}
+    for file in files:
+        yield f"=== {file.path} ({', '.join(filter(None, (file.status, file.note)))})"
+        for hunk in file.hunks:
+            yield f"@@ line {next((line.new for line in hunk.lines if line.new), 1)}"
+            yield from (marks[line.kind] + line.text for line in hunk.lines)

@@ -126,8 +126,8 @@ def test_a_projects_allow_rules_wait_for_trust_in_those_bytes(load, project, hom
     file.write_text('{"allow": ["run:make*"], "deny": ["run:make clean"]} // ours')
     assert load().denies(run("make clean")) and not load().allows(run("make"))
     assert load(trust=True).allows(run("make"))
-    grant(home, load().withheld)
-    assert load().allows(run("make")) and load().withheld is None
+    grant(home, *load().untrusted)
+    assert load().allows(run("make")) and not load().untrusted
     file.write_text('{"allow": ["run:m*"]}')
     assert not load().allows(run("make"))
 

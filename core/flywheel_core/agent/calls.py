@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
+from flywheel_core.agent.slips import mend_call
 from flywheel_core.model.entries import Called, Decided, Returned
 from flywheel_core.model.errors import ConfigError, FlywheelError, ToolError
 from flywheel_core.model.messages import ToolCall
@@ -28,6 +29,7 @@ async def run_calls(runtime: Runtime, calls: Sequence[ToolCall]) -> list[Returne
     def is_read(call: ToolCall) -> bool:
         return call.name in runtime.preamble.tools and runtime.preamble.tools[call.name].parallel
 
+    calls = [mend_call(call, runtime.preamble.tools) for call in calls]
     limit = _result_limit(runtime.budget, len(calls))
     results = []
     for reads, group in groupby(calls, is_read):

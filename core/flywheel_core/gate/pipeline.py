@@ -89,10 +89,15 @@ class Gate:
         except Rewritten as new:
             return _refused(self._not_rewritten(call, prepared.action, new))
 
-    async def decide(self, call: ToolCall, action: Action) -> tuple[Verdict, bool]:
-        """Record the verdict, and say too whether it approves what a command goes on to change."""
+    async def decide(
+        self, call: ToolCall, action: Action, approved: str = ""
+    ) -> tuple[Verdict, bool]:
+        """Record the verdict, and say too whether it approves what a command goes on to change.
+
+        `approved` is the reason of an earlier approval, which stands in for an ordinary question.
+        """
         try:
-            return await self._decide(call, action, Heard())
+            return await self._decide(call, action, Heard(), approved=approved)
         except Rewritten as new:
             return self._not_rewritten(call, action, new), False
 
@@ -140,16 +145,14 @@ class Gate:
         action: Action,
         heard: Heard,
         proposal: Proposal | None = None,
-        approved: bool = False,
+        approved: str = "",
     ) -> tuple[Verdict, bool]:
-        """`approved` is a command's approval, when its changes come back to be decided."""
         judged = self.policy.refusal(action) or await self._judge(call, action, heard, proposal)
         applies = isinstance(judged, Verdict) and judged.by in ("always", "hook")
         if isinstance(judged, Verdict):
             verdict = judged
         elif approved and not judged.every_time:
-            by = heard.approver
-            verdict = Verdict(True, by, f"The {by} approved the command with its changes.")
+            verdict = Verdict(True, heard.approver, approved)
         elif answered := await self._hooks.permission(call, action, judged, heard):
             verdict, applies = answered, True
         else:
@@ -263,7 +266,8 @@ class Gate:
         news, failed = [], False
         if proposal.changes:
             write = Action(command.tool, "write", proposal.targets, command.command)
-            verdict, _ = await self._decide(call, write, heard, proposal, approved)
+            why = f"The {heard.approver} approved the command with its changes." if approved else ""
+            verdict, _ = await self._decide(call, write, heard, proposal, why)
             try:
                 if not verdict.allowed:
                     raise ToolError(verdict.reason)

@@ -52,6 +52,8 @@ class Policy:
     always: tuple[Rule, ...] = ()
     tools: frozenset[str] | None = None
     """The only tools that a subagent may use; None for the session's own agent."""
+    read_only: bool = False
+    """Set for the length of a review."""
 
     def judge(self, action: Action) -> Verdict | NeedsPerson:
         return self.refusal(action) or self.sensitive(action) or self.ordinary(action)
@@ -71,6 +73,9 @@ class Policy:
         """What no mode, rule or answer can allow."""
         if unlisted := self.unlisted(action.tool):
             return unlisted
+        if self.read_only and action.effect not in _RUNS_UNASKED["plan"]:
+            refuses = f"A review only reads: it refuses {_PLURAL[action.effect]}."
+            return Verdict(False, "read_only", f"{refuses} Report what you found instead.")
         if self.mode == "plan" and action.effect not in _RUNS_UNASKED["plan"]:
             reason = f"Plan mode refuses {_PLURAL[action.effect]}. Finish the plan instead."
             return Verdict(False, "plan_mode", reason)

@@ -51,10 +51,6 @@ class Rules:
     notices: tuple[str, ...] = ()
     """Claude Code's deny and ask rules that mean nothing here."""
 
-    @property
-    def withheld(self) -> Withheld | None:
-        return next(iter(self.untrusted), None)
-
     def with_rules(self, *rules: Rule) -> "Rules":
         return replace(self, all=(*self.all, *rules))
 

@@ -52,6 +52,7 @@ Decider = Literal[
     "user",
     "nobody_to_ask",
     "declined_before",
+    "read_only",
     "hook",
     "subagent_tools",
 ]

@@ -18,6 +18,7 @@ _WORDS = {
     "nobody_to_ask": "refused with nobody to ask",
     "denylist": "stopped by the denylist",
     "monitor": "stopped by the monitor",
+    "read_only": "blocked during a review",
     "hook": "blocked by a hook",
     "subagent_tools": "a tool that the subagent does not have",
     "outside_project": "a path outside the project",

@@ -1,6 +1,7 @@
 """The application: it ties the screen to a session, from the first frame to the last."""
 
 import asyncio
+import gc
 import signal
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -86,6 +87,9 @@ class FlywheelApp(App[None], inherit_bindings=False):
         self.session.subscribe(self._hear)
         self._apply_settings()
         self.run_worker(self._start())
+        if not gc.isenabled():  # The command turns it off for a quicker start.
+            gc.freeze()
+            gc.enable()
 
     async def _start(self) -> None:
         if self._first_request:
@@ -96,6 +100,7 @@ class FlywheelApp(App[None], inherit_bindings=False):
         self.work.workbench.show_banner()
         if self._first_request:
             self.submit(self._first_request)
+        await self.session.watch()
 
     def submit(self, text: str) -> None:
         async def submit() -> None:

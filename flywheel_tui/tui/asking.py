@@ -17,7 +17,6 @@ READING_SECONDS = 0.4
 """A key that comes sooner after a decision opens was not meant for it."""
 TYPING_SECONDS = 1.5
 """Someone who is writing a message keeps the keyboard until they pause for this long."""
-_OTHER_ROWS = 5  # The tabs, the prompt and the status line.
 
 
 def _panel_for(question: Question) -> "type[QuestionPanel]":
@@ -76,9 +75,15 @@ class Desk(VerticalGroup):
             self._close(panel)
 
     def fit(self) -> None:
+        """The question may have the rows of the panes, but no others."""
         if self.panel:
             width, height = self.app.size
-            self.panel.fit(width, min(height - _OTHER_ROWS, max(20, height * 2 // 3)))
+            taken = sum(
+                1 if part.styles.is_relative_height else part.virtual_region_with_margin.height
+                for part in self.siblings
+                if part.display
+            )
+            self.panel.fit(width, min(height - taken, max(20, height * 2 // 3)))
 
     def typing(self) -> None:
         """A key went to the prompt, so the question waits for a pause."""

@@ -54,19 +54,35 @@ class WorkScreen(Screen[None], inherit_bindings=False):
 
     def on_resize(self) -> None:
         self.workbench.lay_out()
-        self.desk.fit()
-        self.call_after_refresh(self.show_hints)
+        self._refit()
+
+    def on_text_area_changed(self) -> None:
+        if self.desk.panel:
+            self._refit()
+
+    def _refit(self) -> None:
+        """Sizes are known only once the screen is laid out, and hints depend on them."""
+
+        def fit() -> None:
+            self.desk.fit()
+            self.desk.call_after_refresh(self.show_hints)
+
+        # Not through the screen's own queue: a message between two resizes there keeps Textual
+        # from merging them, and it then lays out for one size and the other without end.
+        self.desk.call_after_refresh(fit)
 
     def _focus_moved(self) -> None:
         self.desk.fit()  # A note's line comes and goes with the focus.
         self.show_hints()
-        self.call_after_refresh(self.show_hints)
+        self._refit()
 
     def show_status(self, status: Status | None = None) -> None:
         status = status or self._session.status
         self.status_line.show(status)
         self._activity.show(status, waiting=self.desk.panel is not None)
         self.show_hints()
+        if self.desk.panel:
+            self._refit()
 
     def show_hints(self) -> None:
         if not self.is_running:

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, TypeVar
 
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
-from textual.worker import Worker
 
 from flywheel_core.model import entries as e
 from flywheel_core.model import events as ev
@@ -85,7 +84,6 @@ class Workbench(Horizontal):
         self._files: tuple[FileDiff, ...] = ()
         self._changing = False
         self._diff_stale = asyncio.Event()
-        self._watcher: Worker[None] | None = None
 
     @property
     def focused_pane(self) -> Pane | None:
@@ -152,7 +150,8 @@ class Workbench(Horizontal):
         arrangement, holds = self.arrangement, self._holds()
         arrangement.width, arrangement.height = self.app.size
         arrangement.used.update(holds)
-        visible, ledger_showed = arrangement.visible, self.frames["ledger"].display
+        visible = arrangement.visible
+        appearing = [pane for pane in visible if not self.frames[pane].display]
         for pane, frame in self.frames.items():
             frame.display = pane in visible
             if pane in visible and pane not in self.panes:
@@ -165,8 +164,9 @@ class Workbench(Horizontal):
             )
         self._side.display = visible != ("conversation",)
         self._tabs.show(visible, holds)
-        self._watch_files("diff" in visible)
-        if "ledger" in visible and not ledger_showed:
+        if "diff" in appearing:
+            self._diff_stale.set()
+        if "ledger" in appearing:
             self._verify()
 
     def _height(self, pane: Pane) -> int | str:
@@ -265,14 +265,6 @@ class Workbench(Horizontal):
 
         if self._ledger and "ledger" in self.arrangement.visible:
             self.run_worker(verify())
-
-    def _watch_files(self, wanted: bool) -> None:
-        if wanted and not self._watcher:
-            self._watcher = self.run_worker(self._session.watch)
-            self._diff_stale.set()
-        elif self._watcher and not wanted:
-            self._watcher.cancel()
-            self._watcher = None
 
     async def _compare_when_stale(self) -> None:
         while True:

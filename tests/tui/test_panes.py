@@ -1,7 +1,10 @@
 import json
 
 import pytest
+from textual.events import Resize
+from textual.geometry import Size
 
+from flywheel_core.model.events import FilesChanged
 from flywheel_tui.tui.arrangement import PANES
 from tests.support.model_server import call, say
 from tests.tui.driving import idle, keys, screen_text, send, until
@@ -87,37 +90,52 @@ async def test_page_keys_scroll_the_conversation_from_the_prompt(open_app, serve
         await until(app, "Bubo")
 
 
-async def test_the_diff_appears_follows_outside_edits_and_reverts(open_app, server, project):
+async def test_the_diff_appears_reverts_and_follows_outside_edits(open_app, server, project):
     async with open_app(WIDE, permission_mode="edit") as app:
         await change_a_file(app, server, project)
         await until(app, "+ new line")
+        await keys(app, "ctrl+r", "R")
+        await until(app, lambda: (project / "a.txt").read_text() == "old line\n")
 
         def edited_and_seen():
             (project / "a.txt").write_text("new line\nfrom outside\n")
             return "from outside" in screen_text(app)
 
         await until(app, edited_and_seen, every=0.5)
-        await keys(app, "ctrl+r", "R")
-        await until(
-            app, lambda: (project / "a.txt").read_text() == "old line\n" or app.work.desk.panel
-        )
 
 
-async def test_files_are_watched_only_while_the_diff_shows(open_app, server, project):
+async def test_outside_edits_are_compared_only_while_the_diff_shows(open_app, server, project):
     async with open_app(permission_mode="edit") as app:
-
-        def watching():
-            return any(worker.name == "watch" for worker in app.workers)
-
         await change_a_file(app, server, project)
-        assert not watching()
+        heard = []
+        app.session.subscribe(heard.append)
+
+        def edited_and_noticed():
+            (project / "a.txt").write_text("new line\nfrom outside\n")
+            return FilesChanged() in heard
+
+        await until(app, edited_and_noticed, every=0.5)
+        assert "Diff +1 -1" in screen_text(app)
+        await keys(app, "ctrl+r")
+        await until(app, "Diff +2 -1")
+
+
+async def test_undo_empties_the_diff(open_app, server, project):
+    async with open_app(permission_mode="edit") as app:
+        await change_a_file(app, server, project)
         await send(app, "/diff")
         await until(app, "+ new line")
-        assert watching()
         await keys(app, "escape")
-        await until(app, lambda: not watching())
         await send(app, "/undo")
         await until(app, lambda: "Diff +1" not in screen_text(app))
+
+
+async def test_a_quick_run_of_resizes_comes_to_rest(open_app):
+    async with open_app() as app:
+        for size in (Size(80, 25), Size(80, 24)):
+            app.screen.post_message(Resize(size, size))
+            app.screen.call_later(lambda: None)
+        await until(app, lambda: app.screen.message_queue_size == 0)
 
 
 async def test_nothing_ticks_while_idle(open_app, server, project):

@@ -85,7 +85,7 @@ async def test_all_of_a_long_command_and_diff_can_be_reached_with_the_choices_in
         seen = ""
         while "row-59;" not in seen:
             before = screen_text(app)
-            assert " y  Yes" in before
+            assert " y  Yes" in before and "openai/scripted" in before.splitlines()[-1]
             seen += before
             await keys(app, "pagedown")
             await until(app, lambda b=before: screen_text(app) != b or "row-59;" in b)

@@ -53,6 +53,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     setting("max_tokens", "--max-tokens", type=int, metavar="N", help="the longest reply")
     setting("temperature", "--temperature", type=float, metavar="T", help="for sampling")
     setting("lean", "--lean", action=argparse.BooleanOptionalAction, help="for small models")
+    setting("tool_calls", "--tool-calls", metavar="HOW", help="auto, native, text or schema")
+    setting("context_window", "--context-window", type=int, metavar="TOKENS", help="the window")
     setting("seed", "--seed", type=int, metavar="N", help="for sampling")
 
     add = parser.add_argument_group("permissions and limits").add_argument

@@ -37,7 +37,7 @@ def files(agent):
 def test_a_thousand_steps_finish_in_a_16000_token_window(agent):
     agent.server.window = 16_000
     agent.env["FLYWHEEL_CONTEXT_WINDOW"] = "16000"
-    result = agent.run(*worker(1000, random.Random(0)), flags=["--max-steps=1100"])
+    result = agent.run(*worker(1000, random.Random(0)), flags=["--max-steps=1100", "--no-lean"])
     assert (result["final"], result["steps"], result["chain_ok"]) == ("Finished.", 1001, True)
     assert not agent.server.rejections
     folds = agent.payloads(result["session_id"], "compaction")

@@ -22,9 +22,11 @@ def harness_settings(runtime: Runtime) -> Json:
         "version": VERSION,
         "system_prompt": runtime.preamble.system,
         "tools": {s.name: [s.description, s.parameters] for s in runtime.preamble.specs},
-        "instruction_files": {source.path: source.sha256 for source in runtime.preamble.sources},
-        "memory_notes": runtime.preamble.memory,
-        "skills": runtime.preamble.skills,
+        "instruction_files": {
+            source.path: source.sha256 for source in runtime.preamble.material.sources
+        },
+        "memory_notes": runtime.preamble.material.memory,
+        "skills": runtime.preamble.material.skills.hashes,
         "hooks": runtime.hooks.set.described,
         "verify_mode": settings.verify_mode,
         "verify": settings.verify,

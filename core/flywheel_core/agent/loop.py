@@ -14,6 +14,7 @@ from flywheel_core.agent.calls import close_open_calls, run_calls
 from flywheel_core.agent.checks import Checks
 from flywheel_core.agent.compaction import compact, compact_if_full
 from flywheel_core.agent.ending import end_turn
+from flywheel_core.agent.lean import after_failures
 from flywheel_core.agent.requests import UserRequest, record_request
 from flywheel_core.agent.runtime import Runtime
 from flywheel_core.model.entries import Replied, Returned, Told, TurnStatus
@@ -75,6 +76,8 @@ class Turn:
                 with runtime.doing("Working"):
                     results = await run_calls(runtime, reply.calls)
                 self._watch_for_repeats(reply.calls, results)
+                if advice := after_failures(results, runtime.ledger.entries):
+                    runtime.ledger.append(Told(advice))
             elif self._is_answer(reply) and not self._queue and await self._may_end(reply):
                 return
 

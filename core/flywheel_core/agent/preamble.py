@@ -1,4 +1,4 @@
-"""What opens every request: the system prompt and the tools. Fixed for a conversation."""
+"""What opens every request: the system prompt and the tools."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ import msgspec
 
 from flywheel_core.agent.context import estimate_tokens
 from flywheel_core.agent.instructions import load_instructions
-from flywheel_core.agent.prompt import system_prompt
-from flywheel_core.extensions.skills import load_skills
+from flywheel_core.agent.lean import LEAN_SYSTEM, is_lean, lean_tools
+from flywheel_core.agent.prompt import SYSTEM, system_prompt
+from flywheel_core.extensions.skills import Skills, load_skills
 from flywheel_core.model.entries import Source
 from flywheel_core.model.events import Notice
 from flywheel_core.model.messages import ToolSpec
@@ -29,19 +30,43 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Preamble:
-    system: str = ""
-    tools: dict[str, AnyTool] = field(default_factory=dict)
-    specs: tuple[ToolSpec, ...] = ()
+class Material:
+    """Read once for a conversation, so that requests keep their prefix."""
+
+    tools: tuple[AnyTool, ...] = ()
     sources: tuple[Source, ...] = ()
     instructions: str = ""
     memory: str = ""
-    skills: dict[str, str] = field(default_factory=dict)
-    """The hash of each, by name."""
+    skills: Skills = field(default_factory=Skills)
+
+
+@dataclass(frozen=True)
+class Preamble:
+    material: Material = field(default_factory=Material)
+    shape: object = None
+    """What else it depends on. It is put together again when that changes."""
+    system: str = ""
+    tools: dict[str, AnyTool] = field(default_factory=dict)
+    specs: tuple[ToolSpec, ...] = ()
     tokens: int = 0
 
 
-async def build_preamble(runtime: Runtime) -> Preamble:
+async def current_preamble(runtime: Runtime) -> Preamble:
+    old, info = runtime.preamble, runtime.link.info
+    lean = info is not None and is_lean(runtime.settings, info)
+    if old.shape == lean:
+        return old
+    material = old.material if old.system else await _gather(runtime)
+    tools = lean_tools(material.tools) if lean else material.tools
+    skills = "" if lean else runtime.masker.mask(material.skills.prompt_text)
+    opening = LEAN_SYSTEM if lean else SYSTEM
+    system = system_prompt(opening, material.instructions, material.memory, skills)
+    specs = tuple(tool.spec() for tool in tools)
+    tokens = estimate_tokens(system) + len(msgspec.json.encode(specs)) // 4
+    return Preamble(material, lean, system, {tool.name: tool for tool in tools}, specs, tokens)
+
+
+async def _gather(runtime: Runtime) -> Material:
     tools, (instructions, sources), memory, skills = await asyncio.gather(
         _tools(runtime),
         _instructions(runtime),
@@ -53,12 +78,7 @@ async def build_preamble(runtime: Runtime) -> Preamble:
     if skills.offered:
         tools.append(LoadSkill(skills))
     mask = runtime.masker.mask
-    instructions, memory = mask(instructions), mask(memory)
-    system = system_prompt(instructions, memory, mask(skills.prompt_text))
-    specs = tuple(tool.spec() for tool in tools)
-    tokens = estimate_tokens(system) + len(msgspec.json.encode(specs)) // 4
-    named = {tool.name: tool for tool in tools}
-    return Preamble(system, named, specs, sources, instructions, memory, skills.hashes, tokens)
+    return Material(tuple(tools), sources, mask(instructions), mask(memory), skills)
 
 
 async def _tools(runtime: Runtime) -> list[AnyTool]:

@@ -6,7 +6,7 @@ from datetime import date
 from flywheel_core.model.actions import Mode
 from flywheel_core.workspace.project import Project
 
-_SYSTEM = """\
+SYSTEM = """\
 You are Flywheel, a coding agent in a developer's terminal. You work in their project with tools.
 - Read the code before you edit it. Search rather than guess, and batch independent reads.
 - Follow the project's conventions, and change only what the request needs.
@@ -39,9 +39,9 @@ run and their results; errors still open; what comes next. Keep exact names and 
 Use {words} words at most."""
 
 
-def system_prompt(instructions: str, memory: str, skills: str) -> str:
+def system_prompt(opening: str, instructions: str, memory: str, skills: str) -> str:
     """It holds no date or folder, so it is the same in every checkout and on every day."""
-    sections = [_SYSTEM]
+    sections = [opening]
     if instructions:
         sections.append(f"# Instructions from the user and the project\n{instructions}")
     if memory:

@@ -13,7 +13,7 @@ from flywheel_core.agent import prompt
 from flywheel_core.agent.harness import configured, harness_settings
 from flywheel_core.agent.link import Link
 from flywheel_core.agent.options import Options
-from flywheel_core.agent.preamble import Preamble, build_preamble
+from flywheel_core.agent.preamble import Preamble, current_preamble
 from flywheel_core.agent.setup import Setup, read_setup
 from flywheel_core.agent.state import State
 from flywheel_core.config.home import find_home
@@ -130,8 +130,7 @@ class Runtime:
                 self._on_change()
 
     async def load_preamble(self) -> None:
-        if not self.preamble.system:
-            self.preamble = await build_preamble(self)
+        self.preamble = await current_preamble(self)
 
     async def begin_turn(self) -> None:
         self.gate.refused.clear()
@@ -140,7 +139,7 @@ class Runtime:
         await self.link.check_price()
         await self.load_preamble()
         self.set_mode(self.policy.mode)
-        instructed = e.Instructed(self.preamble.sources)
+        instructed = e.Instructed(self.preamble.material.sources)
         if (self.state.latest("instructions") or e.Instructed(())) != instructed:
             self.ledger.append(instructed)
         self._tell("place", storable(prompt.place_note(self.project)))

@@ -69,7 +69,7 @@ class Settings(Struct, frozen=True, rename="camel"):
     ] = None
     enable_prompt_cache: Annotated[bool, _means("Ask the provider to cache the prompt.")] = True
     tool_calls: Annotated[
-        Literal["auto", "native", "text"],
+        Literal["auto", "native", "text", "schema"],
         _means("Whether the model calls tools through the API or by writing text."),
     ] = "auto"
     context_window: Annotated[

@@ -202,8 +202,9 @@ def _announce(session: Session) -> None:
 
 
 def banner(session: Session) -> str:
+    """A model that is still being looked for is named by a notice once it is found."""
     status, settings = session.status, session.settings
     named = "/".join(filter(None, (settings.provider, settings.model)))
     model = "scripted demo, not a model" if session.runtime.scratch else status.model or named
-    where = f"Flywheel {VERSION} in {status.folder}"
-    return f"{where}\nModel: {model or 'looking for one'}. Mode: {status.mode}."
+    facts = f"Model: {model}. Mode: {status.mode}." if model else f"Mode: {status.mode}."
+    return f"Flywheel {VERSION} in {status.folder}\n{facts}"

@@ -43,8 +43,8 @@ async def context(session: Session, text: str) -> View:
     preamble, items = runtime.preamble, runtime.state.context.items
     system = estimate_tokens(preamble.system)
     instructions, memory = (
-        len(preamble.instructions.encode()) // 4,
-        len(preamble.memory.encode()) // 4,
+        len(preamble.material.instructions.encode()) // 4,
+        len(preamble.material.memory.encode()) // 4,
     )
 
     def tokens(kind: type) -> int:
@@ -60,7 +60,7 @@ async def context(session: Session, text: str) -> View:
         ("Replies", tokens(AssistantMessage)),
         ("Tool results", tokens(ToolMessage)),
     )
-    files = ", ".join(source.path for source in preamble.sources) or "none"
+    files = ", ".join(source.path for source in preamble.material.sources) or "none"
     used = runtime.state.spend.tokens
     footer = (
         (f"Compacts at {runtime.budget:,} tokens." if runtime.budget else "Compaction is off.")

@@ -37,7 +37,9 @@ async def no_model(session: Session, error: ModelError) -> None:
 def welcome(session: Session) -> None:
     if session.runtime.scratch:
         session.publish(Notice(demo_hint(session)))
-    elif _first_time(session):
+    elif not session.settings.model:
+        session.publish(Notice(f"Model: {session.status.model}. /model changes it."))
+    if _first_time(session):
         offer = "/permissions harmless lets commands such as ls and git status run without asking."
         session.publish(Notice(offer))
 

@@ -34,7 +34,7 @@ def copy_plugin(source: Path, bound: Path, target: Path, place: str) -> None:
     target.mkdir(mode=0o700)
     for relative, path, mode in found:
         if stat.S_ISDIR(mode):
-            (target / relative).mkdir()
+            (target / relative).mkdir(mode=0o700)
         elif stat.S_ISREG(mode):
             with (target / relative).open("xb") as copy:
                 copy.write(path.read_bytes())

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from flywheel_core.config.home import private_dir
 from flywheel_core.extensions.copying import check_size
 from flywheel_core.extensions.folders import inside
 from flywheel_core.extensions.installed import Origin
@@ -61,7 +62,7 @@ def fetch(origin: Origin, scratch: Path, env: Mapping[str, str]) -> tuple[Path, 
     check_origin(origin, "Cannot fetch it")
     objects, files = scratch / "objects", scratch / "repository"
     objects.mkdir()
-    files.mkdir()
+    files.mkdir(mode=0o700)
     wanted = inside(files, origin.path, str(origin)).relative_to(files).as_posix()
     git = _Fetcher(objects, env)
     try:
@@ -128,7 +129,7 @@ def _write(tree: Mapping[str, Committed], data: Mapping[str, bytes], top: Path, 
     """Folders first and links last, so that nothing is ever written through a link."""
     paths = {name: inside(top, name, place) for name in tree}
     for folder in {path.parent for path in paths.values()}:
-        folder.mkdir(parents=True, exist_ok=True)
+        private_dir(folder)
     for name, file in sorted(tree.items(), key=lambda item: item[1].mode == _LINK):
         if file.mode == _LINK:
             paths[name].symlink_to(os.fsdecode(data[file.id].replace(b"\0", b"")))

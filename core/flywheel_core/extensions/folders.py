@@ -44,16 +44,15 @@ def _skill_file(folder: Path) -> Path | None:
     return next((p for p in _children(folder) if p.name.lower() == SKILL_FILE.lower()), None)
 
 
-def walk(folder: Path, depth: int = 1) -> Iterator[Path]:
-    """Yields folders too, so that a limit on entries ends any walk, even among looping links."""
+def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Yields folders too, so that a limit on entries ends any walk."""
+    above = (*above, real(folder))
     for path in _children(folder):
         yield path
-        if (
-            depth < MAX_DEPTH
-            and os.path.isdir(path)
-            and not real(folder).is_relative_to(real(path))
-        ):
-            yield from walk(path, depth + 1)
+        if len(above) < MAX_DEPTH and os.path.isdir(path):
+            place = real(path)
+            if not any(outer.is_relative_to(place) for outer in above):
+                yield from walk(path, above)
 
 
 def _children(folder: Path) -> list[Path]:

@@ -69,16 +69,7 @@ class Document:
 
 def read_markdown(path: Path) -> Document:
     """Raises ConfigError, naming the file and the line."""
-    raw = _read(path)
-    try:
-        text = raw.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise ConfigError(f"{path}, line {line}: this is not UTF-8 text. Save it as UTF-8.")
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text, sha256 = read_text(path)
     fields: dict[str, Any] = {}
     lines: dict[str, int] = {}
     if opening := _OPENING.match(text):
@@ -96,7 +87,21 @@ def read_markdown(path: Path) -> Document:
                 raise ConfigError(f"{path}, line {line}: {one_line(key)} is given twice. Keep one.")
             seen.add(_folded(key))
             fields[key], lines[key] = _value(path, line, key, rest), line
-    return Document(path, fields, text.strip(), hashlib.sha256(raw).hexdigest(), lines)
+    return Document(path, fields, text.strip(), sha256, lines)
+
+
+def read_text(path: Path) -> tuple[str, str]:
+    """With plain line ends, and the SHA-256 of its bytes."""
+    raw = _read(path)
+    try:
+        text = raw.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ConfigError(f"{path}, line {line}: this is not UTF-8 text. Save it as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n"), hashlib.sha256(raw).hexdigest()
 
 
 def _read(path: Path) -> bytes:

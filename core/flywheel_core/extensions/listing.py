@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from flywheel_core.extensions.hooks.hook import Source
+from flywheel_core.extensions.hooks.parsing import HookReader
 from flywheel_core.extensions.installed import Record, open_plugin, read_records
 from flywheel_core.extensions.places import plugin_files
 from flywheel_core.extensions.plugin import Plugin
@@ -41,6 +43,10 @@ def contents(plugin: Plugin) -> list[str]:
     lines: list[str] = []
     snippets: list[str] = []
     skipped: list[str] = []
+    for source, data in plugin.hooks:
+        # A fault found here would otherwise stop every session from starting.
+        reader = HookReader(Source(source, "plugin", True), lambda *_, at=source: at, skipped)
+        reader.read(data["hooks"])
     for kind in ("commands", "skills", "agents"):
         names = []
         for found in plugin_files(kind, plugin):
@@ -58,7 +64,7 @@ def contents(plugin: Plugin) -> list[str]:
         ("Hooks, which run as you, outside the sandbox:", list(_hooks(plugin))),
         ("MCP servers, which start with each session, outside the sandbox:", _servers(plugin)),
         ("Shell snippets, which pass the gate and run in the sandbox:", snippets),
-        ("Broken, and skipped:", skipped),
+        ("Skipped:", skipped),
     ):
         lines += [heading, *(f"  {exact(item)}" for item in items)] if items else []
     if plugin.unsupported:

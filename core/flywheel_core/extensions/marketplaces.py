@@ -23,6 +23,7 @@ from flywheel_core.model.errors import ConfigError
 from flywheel_core.model.text import one_line
 
 CATALOGUE = ".claude-plugin/marketplace.json"
+MAX_BYTES = 4 * 1024 * 1024
 
 _MOST_NOTICES = 10
 _GITHUB = re.compile(r"\w[\w-]*/[\w.-]+")
@@ -200,7 +201,7 @@ def _address(url: str) -> str:
 
 def _read(root: Path, listed: Listed, name: str | None) -> Marketplace:
     try:
-        catalogue = jsonc.read_document(inside(root, CATALOGUE, str(listed.origin)))
+        catalogue = jsonc.read_document(inside(root, CATALOGUE, str(listed.origin)), MAX_BYTES)
         if catalogue is None:
             raise ConfigError(f"{listed.origin} is not a marketplace: it has no {CATALOGUE}.")
         name = name or checked_name(catalogue.data.get("name"), catalogue.where("name"))

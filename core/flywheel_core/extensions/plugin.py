@@ -31,6 +31,8 @@ _UNSUPPORTED = {
 # A name becomes a folder's name, and stands before a colon in the names of what the plugin adds.
 _NAME = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,78}[A-Za-z0-9])?")
 
+_ABOUT_THE_FILE = ("$schema", "description", "version")
+
 Sourced = tuple[str, dict[str, Any]]
 
 
@@ -130,7 +132,8 @@ class _Parts:
                 document = jsonc.read_document(path)
                 value, place = (document.data, document.where(key)) if document else ({}, place)
             # The outer key is optional.
-            whole = value if key in value else {key: value}
+            bare = {name: item for name, item in value.items() if name not in _ABOUT_THE_FILE}
+            whole = value if key in value else {key: bare}
             if not isinstance(whole[key], dict):
                 raise ConfigError(f'{place}: "{key}" must be an object.')
             found[f"plugin {self.name}: {source}"] = whole

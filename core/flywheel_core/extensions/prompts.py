@@ -1,18 +1,31 @@
 """Commands and skills. Both are a named Markdown text, and differ in who may ask for it."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Literal
 
 from flywheel_core.extensions.folders import real
+from flywheel_core.extensions.frontmatter import read_text
 from flywheel_core.extensions.places import Found, find_files, spell_name
-from flywheel_core.extensions.template import MOST_SNIPPETS, Values, snippets_in
+from flywheel_core.extensions.template import (
+    MOST_SNIPPETS,
+    Expanded,
+    Values,
+    expand,
+    fill,
+    snippets_in,
+)
 from flywheel_core.model.errors import ConfigError
-from flywheel_core.model.text import one_line, storable
+from flywheel_core.model.text import clip, one_line, storable
 from flywheel_core.workspace.project import Project
 
 LONGEST_DESCRIPTION = 1024
+
+_LONGEST_QUOTED = 64 * 1024
+_OWN_MENTION = re.compile(r"@(\$\{CLAUDE_(?:PLUGIN_ROOT|SKILL_DIR)\}/[\w./-]*\w)")
 
 
 @dataclass(frozen=True)
@@ -25,6 +38,7 @@ class Prompt:
     folder: Path | None
     """A skill's folder, with links resolved."""
     hint: str
+    first_argument: int
     argument_names: tuple[str, ...]
     for_user: bool
     for_model: bool
@@ -34,7 +48,38 @@ class Prompt:
         variables = {"CLAUDE_PROJECT_DIR": str(project_root)}
         variables |= plugin.variables(project_root) if plugin else {}
         variables |= {"CLAUDE_SKILL_DIR": str(self.folder)} if self.folder else {}
-        return Values(typed, 0 if self.found.claude else 1, variables, self.argument_names)
+        return Values(typed, self.first_argument, variables, self.argument_names)
+
+    def request(self, typed: str, project_root: Path) -> Expanded:
+        """What the user asks for by typing this name. It may read files."""
+        values = self.values(typed, project_root)
+        # A mention cannot reach into Flywheel's home, so its own files are quoted here.
+        own = dict.fromkeys(
+            _OWN_MENTION.findall(self.body) if self.found.origin != "project" else ()
+        )
+        expanded = expand(_OWN_MENTION.sub(r"\1", self.body) if own else self.body, values)
+        parts = [expanded.text, *(self._quoted(fill(path, values)) for path in islice(own, 5))]
+        if self.folder:
+            parts.append(f"[{self.folder_note}]")
+        elif self.found.plugin and str(self.found.plugin.root) in expanded.text:
+            parts.append("[read_file cannot open the plugin's own files. A command can.]")
+        return expanded._replace(text=storable("\n\n".join(filter(None, parts))))
+
+    @property
+    def bound(self) -> Path | None:
+        """The folder of the files that come with it. A plugin's parts often share theirs."""
+        return real(self.found.plugin.root) if self.found.plugin else self.folder
+
+    def _quoted(self, spelled: str) -> str:
+        path = real(Path(spelled))
+        if not (self.bound and real(path) == path and path.is_relative_to(self.bound)):
+            return ""
+        try:
+            text = clip(read_text(path)[0], _LONGEST_QUOTED)
+        except ConfigError:
+            return ""
+        fence = "`" * max([2, *map(len, re.findall("`+", text))]) + "`"
+        return f"{spelled}:\n{fence}\n{text.rstrip()}\n{fence}"
 
     @property
     def folder_note(self) -> str:
@@ -66,6 +111,7 @@ def read_prompt(found: Found, kind: Literal["commands", "skills"]) -> Prompt:
         found,
         real(found.path.parent) if skill else None,
         one_line(hint if isinstance(hint, str) else " ".join(document.names("argument-hint")), 60),
+        0 if (document.text("arguments-from") or ("0" if found.claude else "1")) == "0" else 1,
         document.names("arguments") if _lists_names(document.get("arguments")) else (),
         document.flag("user-invocable", True),
         skill and not document.flag("disable-model-invocation"),

@@ -58,7 +58,7 @@ class Values:
         if name in self.names:
             index = self.names.index(name)
         elif (digits := name.removeprefix("ARGUMENTS[").removesuffix("]")).isdecimal():
-            index = int(digits) - self.first
+            index = int(digits) - (self.first if digits == name else 0)
             # Without such an argument it may be a price, or a script's own parameter.
             if not 0 <= index < len(self.words):
                 return None

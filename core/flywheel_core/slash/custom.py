@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 from flywheel_core.extensions.prompts import Prompt, load_prompts, matching
 from flywheel_core.extensions.skills import load_skills
-from flywheel_core.extensions.template import Expanded, expand
+from flywheel_core.extensions.template import Expanded
 from flywheel_core.model.errors import ConfigError
 from flywheel_core.model.events import Notice
 from flywheel_core.model.text import one_line
@@ -21,6 +21,9 @@ from flywheel_core.slash.command import COMMANDS, command
 if TYPE_CHECKING:
     from flywheel_core.agent.runtime import Runtime
     from flywheel_core.session.session import Session
+
+BUNDLED = ("review",)
+"""Built-in commands that are only a prompt, and give way to the user's own of that name."""
 
 _FRESH_SECONDS = 3
 _MOST_NOTICES = 10
@@ -47,9 +50,10 @@ class _Shelf:
         # A project's beats the user's, whatever its kind; in one place a skill beats a command.
         both = (*skills.prompts, *commands.prompts)
         for prompt in sorted(both, key=lambda prompt: prompt.found.origin != "project"):
-            if prompt.name in COMMANDS and not prompt.folder:
+            built_in = prompt.name in COMMANDS and prompt.name not in BUNDLED
+            if built_in and not prompt.folder:
                 notices.append(f"Skipped {prompt.found.path}: /{prompt.name} is built in.")
-            elif prompt.for_user and prompt.name not in COMMANDS:
+            elif prompt.for_user and not built_in:
                 named.setdefault(prompt.name, prompt)
         self.prompts, self.broken = tuple(named.values()), skills.broken | commands.broken
         self.notices, self.read_at = tuple(notices[:_MOST_NOTICES]), time.monotonic()
@@ -86,19 +90,16 @@ async def expand_command(session: Session, name: str, arguments: str) -> Expande
     shelf = _SHELVES.setdefault(runtime, _Shelf())
     await asyncio.to_thread(shelf.read, runtime)
     found = matching(shelf.prompts, name)
-    if name in shelf.broken and not any(prompt.name == name for prompt in found):
+    exact = any(prompt.name == name for prompt in found)
+    if name in shelf.broken and not exact and name not in BUNDLED:
         raise ConfigError(f"/{name} cannot be used: {shelf.broken[name]}")
     shelf.warn(runtime)
-    if not found:
+    if not found or (name in BUNDLED and not exact):
         return None
     if len(found) > 1:
         choices = " or ".join(f"/{prompt.name}" for prompt in found)
         raise ConfigError(f"/{name} could mean {choices}. Type the whole name.")
-    (prompt,) = found
-    expanded = expand(prompt.body, prompt.values(arguments.strip(), runtime.project.root))
-    if prompt.folder:
-        return expanded._replace(text=f"{expanded.text}\n\n[{prompt.folder_note}]")
-    return expanded
+    return await asyncio.to_thread(found[0].request, arguments.strip(), runtime.project.root)
 
 
 @command("skills", "List the skills")

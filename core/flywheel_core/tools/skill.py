@@ -68,7 +68,7 @@ class LoadSkill(Tool[SkillArguments]):
                 return Outcome(_files(skill, path, context) or "No files.", "folder")
             return _file(path, arguments.file, first, context)
 
-        action = Action(self.name, "read", targets, preview=preview)
+        action = Action(self.name, "read", targets, preview=preview, names=(skill.name,))
         return Prepared(action, lambda: asyncio.to_thread(read))
 
     def _named(self, name: str) -> Prompt:
@@ -86,17 +86,13 @@ async def _listed(lines: list[str]) -> Outcome:
 
 
 def _bundled(skill: Prompt, file: str) -> Path:
-    """A plugin's skills often share files, so they may read all of their plugin."""
-    assert skill.folder
+    assert skill.folder and skill.bound
     if not file.strip():
         return real(skill.found.path)
-    plugin = skill.found.plugin
     if "\0" not in file:
         path = real(skill.folder / native(file))
         # Past a loop of links, one pass leaves the rest unresolved.
-        if real(path) == path and path.is_relative_to(
-            real(plugin.root) if plugin else skill.folder
-        ):
+        if real(path) == path and path.is_relative_to(skill.bound):
             return path
     raise ToolError(f"{one_line(file)} is outside the folder of the skill {skill.name}.")
 

@@ -95,7 +95,7 @@ def test_a_hook_answers_for_the_user_but_not_past_the_guards(agent, project, hom
     put_json(home / "permissions.json", deny=["write_file:denied"], ask=["write_file:asked"])
     before = specific(permissionDecision="allow")
     agent.own(
-        PreToolUse=[on("write_file", by_path(no="true", yes="true", **{'"*"': before}))],
+        PreToolUse=[on("write_file", f"grep -q -e '\"yes' -e '\"no' || {before}")],
         PermissionRequest=[on("", f"{by_path(no='exit 2')}; {answer(decision='allow')}")],
     )
     told = agent.run(

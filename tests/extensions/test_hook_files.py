@@ -34,7 +34,7 @@ def load(project, home):
     [
         ("Bash", "run run_background"),
         ("run", "run run_background"),
-        ("Edit | Write", "write_file edit_file"),
+        ("edit | WRITE", "write_file edit_file"),
         ("MultiEdit,FileRead", "read_file edit_file"),
         ("_file$", "read_file write_file edit_file"),
         ("mcp__db__.*", "mcp__db__query"),
@@ -43,6 +43,7 @@ def load(project, home):
 )
 def test_matchers(load, matcher, matched):
     (hook,) = load(PreToolUse=[on(matcher, "true")]).hooks
+    assert bool(load().notices) == (not matched)
     tools = ("run", "run_background", "read_file", "write_file", "edit_file", "todo")
     assert " ".join(filter(hook.matches_tool, (*tools, "mcp__db__query"))) == matched
 

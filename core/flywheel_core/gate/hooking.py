@@ -20,7 +20,7 @@ from flywheel_core.model.actions import Mode
 from flywheel_core.model.events import Notice, Publish
 from flywheel_core.model.hooked import Hooked, HookOutcome
 from flywheel_core.model.messages import Json
-from flywheel_core.model.text import clip, one_line, storable
+from flywheel_core.model.text import clip, storable
 from flywheel_core.workspace.project import Project
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ class Hooks:
 
     async def fire(self, event: str, match: str = "", **fields: object) -> HookAnswer:
         """`match` is what matchers are tried on, and `fields` join the event's JSON."""
-        hooks = self.of(event, lambda hook: hook.matches({match, match.capitalize()}))
+        hooks = self.of(event, lambda hook: hook.matches([match]))
         return answer_of(await self.run((hook, fields) for hook in hooks))
 
     async def run(
@@ -137,7 +137,7 @@ class Hooks:
         if outcome in ("failed", "timed_out"):
             self._publish(Notice(hooked.line, "warning"))
         if raw.message:
-            self._publish(Notice(f"{hook.event} hook: {one_line(safe(raw.message), 2000)}"))
+            self._publish(Notice(f"{hook.event} hook: {safe(raw.message)}"))
         return reply
 
     def _event(self, hook: Hook, fields: Json) -> bytes:

@@ -9,15 +9,11 @@ from functools import cached_property
 from unicodedata import normalize
 from urllib.parse import unquote
 
+from flywheel_core.extensions.claude_names import TOOLS
 from flywheel_core.extensions.claude_rules import RuleVerdict
 from flywheel_core.model.errors import ConfigError
 from flywheel_core.model.text import one_line
 
-TOOLS = (
-    *("read_file", "write_file", "edit_file", "list_dir", "glob", "grep", "outline"),
-    *("run", "run_background", "processes", "web_fetch", "web_search"),
-    *("task", "tasks", "todo", "remember", "skill", "ask_user"),
-)
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 _URL = re.compile(r"(?:([^:/]*)://)?(?:[^/?#\\]*@)?([^/\\]*)(.*)", re.DOTALL)
 

@@ -71,12 +71,11 @@ class Rules:
             return self._catching_command(action.command, rules)
         if action.url:
             return next((rule for rule in rules if rule.matches_url(action.url)), None)
-        if not action.targets:
+        if not action.targets and not action.after_command:
             # With nothing to try a wildcard on, a rule for this very tool covers the call.
-            named = (rule for rule in rules if rule.tool != "*")
-            if action.names:
-                named = (rule for rule in named if any(map(rule.matches_name, action.names)))
-            return next(named, None)
+            own = (rule for rule in rules if rule.tool != "*")
+            names = _names(action)
+            return next((r for r in own if not names or any(map(r.matches_name, names))), None)
         match = PathMatcher(rules, self.places).match
         for target in action.targets:
             if rule := match(target.path) or (target.named and match(target.named)):
@@ -94,9 +93,9 @@ class Rules:
             return None
         if action.effect == "command" and action.command:
             covering = _covering(action.command, rules)
-        elif action.names:
+        elif names := _names(action):
             own = [rule for rule in rules if rule.tool != "*"]
-            covering = [next((r for r in own if r.matches_name(n)), None) for n in action.names]
+            covering = [next((r for r in own if r.matches_name(n)), None) for n in names]
         elif action.url:
             covering = [next((rule for rule in rules if rule.matches_url(action.url)), None)]
         else:
@@ -234,6 +233,10 @@ def _shared_rules(
     for name in CLAUDE_SETTINGS:
         if theirs := read_document(root / name):
             yield name, theirs, list(dict.fromkeys(claude_rules(theirs, notices)))
+
+
+def _names(action: Action) -> tuple[str, ...]:
+    return (action.preview,) if action.tool == "web_search" else action.names
 
 
 def _spell(path: Path) -> str:

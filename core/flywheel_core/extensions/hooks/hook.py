@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from flywheel_core.config.trust import Withheld
-from flywheel_core.extensions.claude_names import claude_tools
+from flywheel_core.extensions.claude_names import TOOLS, claude_tools
 from flywheel_core.model.messages import Json
 
 EVENTS = (
@@ -67,8 +67,17 @@ class Hook:
         if self.matches_all:
             return True
         if not self.short and _NAME_LIST.fullmatch(self.matcher):
-            return not {name.strip() for name in re.split("[,|]", self.matcher)}.isdisjoint(names)
+            listed = {name.strip() for name in re.split("[,|]", self.matcher.lower())}
+            return not listed.isdisjoint(map(str.lower, names))
         return any(re.search(self.matcher, name) for name in names)
+
+    @property
+    def is_for_no_tool(self) -> bool:
+        """The tools of servers are not known yet, so a matcher that may mean one passes."""
+        about_tools = self.event in ("PreToolUse", "PermissionRequest", "PostToolUse")
+        return about_tools and not (
+            re.search("mcp|__", self.matcher) or any(map(self.matches_tool, TOOLS))
+        )
 
     def matches_tool(self, tool: str) -> bool:
         names = [tool, *claude_tools(tool)]

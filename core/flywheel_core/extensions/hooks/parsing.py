@@ -45,7 +45,7 @@ class HookReader:
         if found := next((one for one in EVENTS if one.lower() == name.strip().lower()), None):
             return found
         self._refuse_misspelt(name, EVENTS, keys)
-        self._skip(keys, f"Flywheel has no {one_line(name, 40)} event")
+        self._notice(keys, f"skipped, as Flywheel has no {one_line(name, 40)} event.")
         return None
 
     def _group(self, event: str, group: object, keys: Keys) -> Iterator[Hook]:
@@ -62,13 +62,16 @@ class HookReader:
         for index, entry in enumerate([group] if short else group["hooks"]):
             place = keys if short else (*keys, "hooks", index)
             if hook := self._hook(event, matcher, self._object(entry, place), place, short):
+                if hook.is_for_no_tool:
+                    idle = f'the matcher "{one_line(matcher)}" fits no built-in tool.'
+                    self._notice((*keys, "matcher"), idle)
                 yield hook
 
     def _hook(
         self, event: str, matcher: str, entry: dict[str, Any], keys: Keys, short: bool
     ) -> Hook | None:
         if lacking := self._unsupported(entry, keys):
-            self._skip(keys, f"a {event} hook with {lacking} is not supported")
+            self._notice(keys, f"skipped, as a {event} hook with {lacking} is not supported.")
             return None
         if not (command := self._text(entry, "command", keys)):
             raise self._fault(keys, f'a hook needs a "command", as in {_EXAMPLE}.')
@@ -117,8 +120,8 @@ class HookReader:
         if close := get_close_matches(name[:40].lower(), names, 1, 0.85):
             raise self._fault(keys, f'"{one_line(name)}" is unknown. Write "{names[close[0]]}".')
 
-    def _skip(self, keys: Keys, why: str) -> None:
-        if (notice := f"{self.where(*keys)}: skipped, as {why}.") not in self.notices:
+    def _notice(self, keys: Keys, text: str) -> None:
+        if (notice := f"{self.where(*keys)}: {text}") not in self.notices:
             self.notices.append(notice)
 
     def _fault(self, keys: Keys, fault: str) -> ConfigError:

@@ -51,7 +51,7 @@ async def run_hook(
                 return _start(hook, given, answer, project, env)
 
             return await _follow(hook, Running(spawn, Output(masker, *[LONGEST_TEXT] * 2)), answer)
-    except (ToolError, OSError) as error:
+    except (ToolError, OSError, UnicodeEncodeError) as error:
         return Ran(None, errors=str(error))
 
 

@@ -6,6 +6,7 @@ from flywheel_core.model import entries as e
 from flywheel_core.model import events as ev
 from flywheel_core.model.actions import Action, Verdict
 from flywheel_core.model.changes import ChangeSet, FileChange, FileState
+from flywheel_core.model.checked import Checked
 from flywheel_core.model.result import Provenance, Result
 from flywheel_core.model.views import Diff, Meter, Prose, Table
 from flywheel_widgets.conversation import ConversationPane
@@ -93,6 +94,27 @@ async def test_refusals_changes_and_summaries_are_told_in_words():
         assert "All went well." not in text(pane)
         await pilot.press("enter")
         await sees(pane, "All went well.")
+
+
+async def test_checks_run_live_and_a_failure_that_counts_is_open():
+    yes = Verdict(True, "mode", "")
+    pane = loaded(
+        e.Decided("checks", Action("run", "command", command="all"), yes),
+        Checked("check:1", "mypy", "not_run", reason="declined"),
+        Checked("check:2", "ruff", "passed", output="clean", remarks=("a rule was switched off",)),
+        e.Decided("check:3", Action("run", "command", command="pytest"), yes),
+    )
+    async with showing(pane):
+        pane.handle(ev.OutputDelta("check:3", "..F"))
+        await sees(pane, "○ Check pytest  … Esc skips\n  │ ..F")
+        failed = Checked("check:3", "pytest", "failed", reason="exit 1", output="1 failed")
+        pane.handle(ev.Recorded(entry(5, failed)))
+        assert (await sees(pane, "1 failed")).split("\n") == [
+            "⊘ Check mypy  was not run: declined ▸",
+            "▲ Check ruff  passed, but a rule was switched off ▸",
+            "✗ Check pytest  failed (exit 1) ▾",
+            "  │ 1 failed",
+        ]
 
 
 async def test_views_and_the_end_of_a_turn():

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from flywheel_core.model import entries as e
+from flywheel_core.model.checked import Checked
 from flywheel_core.model.describe import describe_changes
 from flywheel_core.model.text import count, one_line
 from flywheel_widgets.conversation.markdown import Stream, markdown
@@ -221,6 +222,53 @@ class Call(Block):
         if self._result is None:
             return with_output(lines, self._live())
         return with_output(lines, output_lines(self._result.text.rstrip() or "(nothing)"))
+
+
+class Check(Block):
+    """A run of one of the project's checks. A failure that counts starts open."""
+
+    foldable = True
+
+    def __init__(self, command: str) -> None:
+        self._command = command
+        self._output = Output()
+        self._checked: Checked | None = None
+
+    @property
+    def source(self) -> str:
+        checked = self._checked
+        return "\n".join([self._command, *([checked.outcome, checked.output] if checked else [])])
+
+    def add(self, text: str) -> None:
+        self._output.add(text)
+        self.forget()
+
+    def finish(self, checked: Checked) -> None:
+        self._checked, self._output = checked, Output()
+        self.fold(checked.red)
+
+    def build(self) -> Sequence[Line]:
+        checked = self._checked
+        title = (("Check", "bold"), (f" {one_line(self._command, 400)}", ""))
+        if checked is None:
+            live = self._output.tail() if self.opened else self._output.tail(LIVE_LINES)
+            hint = [("  … Esc skips", "muted")]
+            return with_output(
+                [Line(*title, prefix=[("○ ", "primary")], suffix=hint, clip=True)], live
+            )
+        if checked.verdict == "not_run":
+            sign, roles = "⊘ ", "muted"
+        elif checked.red:
+            sign, roles = "✗ ", "bad"
+        elif checked.verdict == "failed" or checked.remarks:
+            sign, roles = "▲ ", "warning"
+        else:
+            sign, roles = "✓ ", "good"
+        # It wraps, because the end of an outcome is what qualifies it.
+        lasted = f" {checked.seconds:.1f} s" if checked.seconds else ""
+        outcome = (f"  {checked.outcome}", roles), (f"{lasted} {self.arrow}", "muted")
+        texts = output_lines(checked.output.rstrip() or "(nothing)") if self.opened else []
+        return with_output([Line(*title, *outcome, prefix=[(sign, roles)])], texts)
 
 
 class OwnCommand(Block):

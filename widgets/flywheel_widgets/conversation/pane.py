@@ -9,10 +9,12 @@ from textual.events import Click
 
 from flywheel_core.model import entries as e
 from flywheel_core.model import events as ev
+from flywheel_core.model.checked import CHECK_ID, Checked
 from flywheel_core.model.describe import describe_changes, describe_entry
 from flywheel_core.model.messages import Thinking
 from flywheel_widgets.conversation.blocks import (
     Call,
+    Check,
     Fold,
     OwnCommand,
     Remark,
@@ -47,7 +49,7 @@ class ConversationPane(LineView):
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self._calls: dict[str, Call] = {}
+        self._calls: dict[str, Call | Check] = {}
         self._seqs: list[int] = []
         self._shown_by: list[Block] = []
         self._thought: Thought | None = None
@@ -138,7 +140,9 @@ class ConversationPane(LineView):
 
     def _record(self, entry: e.Entry, live: bool) -> None:
         payload = entry.payload
-        block = self._call_step(payload) or self._new_block(entry, live)
+        block = (
+            self._call_step(payload) or self._check_step(payload) or self._new_block(entry, live)
+        )
         if block:
             self._seqs.append(entry.seq)
             self._shown_by.append(block)
@@ -146,7 +150,7 @@ class ConversationPane(LineView):
     def _call_step(self, payload: e.Payload | None) -> Call | None:
         """Pass on an entry that belongs to a call which is still running."""
         call = self._calls.get(getattr(payload, "call_id", None) or "")
-        if call is None:
+        if not isinstance(call, Call):
             return None
         match payload:
             case e.Decided():
@@ -159,6 +163,26 @@ class ConversationPane(LineView):
             case _:
                 return None
         return call
+
+    def _check_step(self, payload: e.Payload | None) -> Check | None:
+        """A check has no call: the decision to run it opens it, if it ran at all."""
+        match payload:
+            case e.Decided(call_id, action, verdict) if (
+                call_id.startswith(CHECK_ID) and verdict.allowed
+            ):
+                command = action.command or ""
+            case Checked(call_id, command):
+                pass
+            case _:
+                return None
+        check = self._calls.get(call_id)
+        if not isinstance(check, Check):
+            check = self._calls[call_id] = Check(command)
+            self._add(check)
+        if isinstance(payload, Checked):
+            check.finish(payload)
+            del self._calls[call_id]
+        return check
 
     def _new_block(self, entry: e.Entry, live: bool) -> Block | None:
         block: Block
@@ -176,7 +200,6 @@ class ConversationPane(LineView):
                 return self._replied(payload)
             case e.Called():
                 block = self._calls[payload.call_id] = Call(payload)
-                block.gap = not (self.blocks and isinstance(self.blocks[-1], Call))
             # As it happens, the command that made it says so itself.
             case e.Changed(cause=cause) if cause in _REVERSALS and not live:
                 block = Remark(f"{_REVERSALS[cause]}: {describe_changes(payload.changes)}", "↶")
@@ -216,7 +239,8 @@ class ConversationPane(LineView):
 
     def _add(self, *blocks: Block) -> None:
         if blocks:
-            blocks[0].gap |= not isinstance(blocks[0], Call)
+            steps = [*self.blocks[-1:], blocks[0]]
+            blocks[0].gap = not all(isinstance(block, Call | Check) for block in steps)
             self.blocks.extend(blocks)
 
     def _remove(self, block: Block | None) -> None:

@@ -45,7 +45,11 @@ class Ending(Spoken):
         evidence = result.provenance
         self._result = result
         self._notes = [
-            *(("Verified: ", "good", text) for text in evidence.verified),
+            # A pass can come with a remark on what was done to the tests.
+            *(
+                ("Verified: ", "warning" if ", but " in text else "good", text)
+                for text in evidence.verified
+            ),
             *(("Observed: ", "primary", text) for text in evidence.observed),
             *(("Believed: ", "warning", text) for text in evidence.believed),
         ]

@@ -68,12 +68,18 @@ def test_what_blocks_a_call_and_what_does_not(agent, project):
 
 
 def test_the_short_form_blocks_on_any_failure_and_adds_to_the_projects(agent, project, home):
-    own = [{"matcher": "^FileWr", "command": by_path(a="exit 1", b="sleep 600"), "timeout": 3}]
+    own = [
+        {"matcher": "^FileWr", "command": by_path(a="exit 1")},
+        {"matcher": "list", "command": "sleep 600", "timeout": 0.2},
+    ]
     put_json(home / "settings.json", hooks={"PreToolUse": own})
     shared = [{"matcher": "FileRead|write", "command": by_path(c="exit 3")}]
     put_json(project / ".flywheel-profile.json", hooks={"PreToolUse": shared})
-    told = agent.run(*map(write, "abcd"), flags=TRUST)
-    assert agent.result["files_changed"] == ["d"] and "after 3 s" in told[1]
+    told = agent.run(call("list_dir"), *map(write, "acd"), flags=TRUST)
+    assert (
+        agent.result["files_changed"] == ["d"]
+        and "blocked this: It was stopped after 0.2 s" in told[0]
+    )
 
 
 def test_each_kind_of_file_gets_its_own_names_and_inputs(agent, project):
@@ -175,7 +181,7 @@ def test_output_is_bounded_and_masked_and_model_keys_are_kept_back(agent):
 
 
 def test_a_timeout_ends_the_whole_tree(agent, tmp_path):
-    agent.own(PreToolUse=[on("", f"{LINGER} > {tmp_path}/pid & wait", timeout=4)])
+    agent.own(PreToolUse=[on("", f"set -m; sleep 600 & echo $! > {tmp_path}/pid; wait", timeout=4)])
     agent.run(write("a"))
     assert is_gone(tmp_path / "pid") and agent.result["files_changed"] == ["a"]
     assert agent.recorded("hook")[0]["outcome"] == "timed_out" and "timed out" in agent.done.stderr
@@ -212,6 +218,18 @@ def test_the_events_of_a_session(agent):
     assert end["hook_event_name"] == "SessionEnd" and len(agent.recorded("hook")) == 5
     first, second = map(json.dumps, agent.server.requests)
     assert "It is Friday" in first and "Be brief" in first and "Run the tests" in second
+
+
+def test_the_events_of_a_compaction(agent, project):
+    agent.run(write("a", "word " * 2000))
+    agent.run(flags=["--continue"])
+    agent.own(PreCompact=[on("manual", "exit 2")], PostCompact=[on("", agent.log)])
+    with ModelServer([say("A summary.")]) as server:
+        compact = ("-p", "/compact", "--continue", *model_flags(server))
+        assert "PreCompact hook" in agent.flywheel(*compact).stderr and not agent.events
+        agent.own(PreCompact=[on("auto", "exit 2")], PostCompact=[on("", agent.log)])
+        agent.flywheel(*compact)
+    assert [event["trigger"] for event in agent.events] == ["manual"]
 
 
 def test_a_blocked_request_never_reaches_the_model(agent):

@@ -13,7 +13,6 @@ from flywheel_core.gate.hooking import Hooks
 from flywheel_core.gate.policy import ALWAYS, NeedsPerson, Policy
 from flywheel_core.gate.rules import Rule, always_rules, save_rule
 from flywheel_core.gate.tool_hooks import Heard, Rewritten, ToolHooks
-from flywheel_core.gate.touch_up import TouchUp
 from flywheel_core.ledger.ledger import Ledger
 from flywheel_core.model.actions import Action, Verdict
 from flywheel_core.model.describe import describe_changes
@@ -133,6 +132,8 @@ class Gate:
         if not (proposal and workspace):
             await self._hooks.report(hooks, call, outcome, heard)
             return outcome
+        from flywheel_core.gate.touch_up import TouchUp
+
         touch_up = await TouchUp.begin(workspace, action.targets[0])
         await self._hooks.report(hooks, call, outcome, heard)
         if await touch_up.adopt(lambda change: commit(self._ledger, change, "tool", call.id)):

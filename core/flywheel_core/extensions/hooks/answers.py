@@ -95,7 +95,10 @@ def _from_json(hook: Hook, answer: Json) -> Reply:
     possible: tuple[Decision, ...] = ("block", "ask", "allow") if decides else ("block",)
     decided = {_DECISIONS[word] for word in given}
     reason = _text(
-        specific.get("permissionDecisionReason"), nested.get("message"), answer.get("reason")
+        specific.get("permissionDecisionReason"),
+        nested.get("message"),
+        answer.get("reason"),
+        "block" in decided and answer.get("systemMessage"),
     )
     stops = answer.get("continue") is False or nested.get("interrupt") is True
     inputs = (part.get("updatedInput") for part in (specific, nested, answer))

@@ -59,8 +59,7 @@ def _from_plugins(project: Project, home: Path, notices: list[str]) -> list[Hook
     for plugin in installed_plugins(home):
         source = Source(f"the plugin {plugin.name}", "plugin", True, plugin.variables(project.root))
         for name, data in plugin.hooks:
-            place = f"The plugin {plugin.name}, {name}"
-            reader = HookReader(source, lambda *_, place=place: place, notices)
+            reader = HookReader(source, lambda *_, place=name: place, notices)
             hooks += reader.read(data.get("hooks"))
     return hooks
 

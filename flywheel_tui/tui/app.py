@@ -100,6 +100,8 @@ class FlywheelApp(App[None], inherit_bindings=False):
         self.work.workbench.show_banner()
         if self._first_request:
             self.submit(self._first_request)
+        if gc.get_freeze_count():  # A full collection over all that was imported would stall keys.
+            gc.freeze()
         await self.session.watch()
 
     def submit(self, text: str) -> None:

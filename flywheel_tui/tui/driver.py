@@ -1,12 +1,19 @@
-"""Textual's POSIX driver, made to outlive its terminal."""
+"""Textual's POSIX driver, made to outlive its terminal and bad bytes from it."""
 
+import os
+import select
 from contextlib import suppress
 from typing import IO, Any
 
 from textual.drivers.linux_driver import LinuxDriver
 
+_QUIET_SECONDS = 0.2
+
 
 class _Output:
+    """When the window is closed, a failed write ends Textual's writer thread. Its queue then
+    fills and blocks the event loop, before the session could stop its commands and close."""
+
     def __init__(self, terminal: IO[str]) -> None:
         self._terminal = terminal
 
@@ -20,9 +27,17 @@ class _Output:
 
 
 class TerminalDriver(LinuxDriver):
-    """When the window is closed, a failed write ends Textual's writer thread. Its queue then
-    fills and blocks the event loop, before the session could stop its commands and close."""
-
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._file = _Output(self._file)  # type: ignore[assignment, arg-type]
+
+    def run_input_thread(self) -> None:
+        while True:
+            try:
+                return super().run_input_thread()
+            except UnicodeDecodeError:
+                # The rest of a paste would now be read as keys, and its line ends would send it.
+                while select.select([self.fileno], [], [], _QUIET_SECONDS)[0]:
+                    if not os.read(self.fileno, 1 << 16):
+                        break
+                self._app.notify("Input that is not UTF-8 was ignored.", severity="warning")

@@ -67,6 +67,18 @@ def test_typing_paste_and_an_input_method(start, server):
     assert last_message(server) == "hello\none\ntwo\n中文\nend"
 
 
+def test_a_paste_that_is_not_utf8_sends_nothing_and_ends_nothing(start, server):
+    with start() as terminal:
+        terminal.wait_for(READY)
+        terminal.type("kept")
+        terminal.wait_for("❯ kept")
+        terminal.type(b"\x1b[200~caf\xe9 one\rtwo\r\x1b[201~")
+        terminal.wait_for("not UTF-8")
+        terminal.type(" too")
+        terminal.wait_for("❯ kept too")
+    assert not server.requests
+
+
 def test_approve_then_undo_then_exit(start, server, project):
     server.add(*EDIT)
     with start("change it") as terminal:
@@ -150,9 +162,12 @@ def test_a_missing_editor_loses_nothing(start):
 def test_copying_gives_the_source_without_wraps(start, server):
     command = "echo " + " ".join(f"word{n}" for n in range(30))
     server.add(say(f"```\n{command}\n```"))
-    with start("go") as terminal:
+    with start("go", COLORTERM="truecolor") as terminal:
         terminal.wait_for("Done:")
+        terminal.wait_for("What would you like")
+        unselected = terminal.colours
         terminal.drag("echo", "word29")
+        terminal.wait_until(lambda: terminal.colours - unselected)
         terminal.type("\x03")
         terminal.wait_until(lambda: base64.b64encode(command.encode()) + b"\a" in terminal.output)
 

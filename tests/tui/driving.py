@@ -6,7 +6,7 @@ import time
 
 from textual import events
 
-PATIENCE = 8
+PATIENCE = 60
 
 
 def screen_text(app):

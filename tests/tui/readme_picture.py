@@ -5,11 +5,10 @@ python -m tests.tui.readme_picture
 
 import asyncio
 import os
-import subprocess
 import tempfile
 from pathlib import Path
 
-from flywheel_core.providers.demo import DEMO_REQUEST, create_sample
+from flywheel_core.providers.demo import DEMO_REQUEST
 from flywheel_core.session import Options
 from flywheel_tui.tui.app import FlywheelApp
 from tests.support.command import clean_env
@@ -18,15 +17,12 @@ from tests.tui.driving import idle, picture, until
 
 
 async def main(user):
-    project = user / "sample"
-    create_sample(project)
-    subprocess.run(["git", "init", "-q", "-b", "main"], cwd=project, check=True)
     flags = {"provider": "mock", "permission_mode": "auto"}
-    options = Options(cwd=project, env=clean_env(user / ".flywheel"), flags=flags)
+    options = Options(cwd=user, env=clean_env(user / ".flywheel"), flags=flags)
     app = FlywheelApp(options, DEMO_REQUEST)
     try:
-        async with app.run_test(size=(140, 42)) as pilot:
-            await until(app, "chain ok")
+        async with app.run_test(size=(152, 40)) as pilot:
+            await until(app, "Done (scripted demo)")
             await idle(app)
             return await picture(app, pilot)
     finally:
@@ -37,4 +33,5 @@ if __name__ == "__main__":
     os.environ.pop("NO_COLOR", None)
     with tempfile.TemporaryDirectory() as folder:
         svg = asyncio.run(main(Path(folder).resolve()))
+    assert tempfile.gettempdir() not in svg, "The picture shows a path of this machine."
     (CHECKOUT / "assets/flywheel.svg").write_text(svg, encoding="utf-8")

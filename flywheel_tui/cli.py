@@ -68,4 +68,9 @@ def _run(arguments: list[str]) -> int:
     except (FlywheelError, OSError) as error:
         print(f"flywheel: {inert(str(error))}", file=sys.stderr)
         return 2
+    except Exception as bug:
+        from flywheel_core.config.debug import unexpected
+
+        print(f"flywheel: {inert(unexpected(bug))}", file=sys.stderr)
+        return 1
     return code

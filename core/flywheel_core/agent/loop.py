@@ -17,6 +17,7 @@ from flywheel_core.agent.ending import end_turn
 from flywheel_core.agent.lean import after_failures
 from flywheel_core.agent.requests import UserRequest, record_request
 from flywheel_core.agent.runtime import Runtime
+from flywheel_core.config.debug import unexpected
 from flywheel_core.model.entries import Replied, Returned, Told, TurnStatus
 from flywheel_core.model.errors import ConfigError, FlywheelError, LimitReached, ModelError
 from flywheel_core.model.events import Event, Notice, Retrying, TextDelta
@@ -60,6 +61,9 @@ class Turn:
             raise
         except FlywheelError as failure:
             status, error = "error", str(failure)
+        except Exception as bug:
+            # The record is closed properly even then, so that the session can go on.
+            status, error = "error", unexpected(bug)
         seconds = time.monotonic() - started
         return await end_turn(runtime, first, status, error, self._steps, seconds)
 

@@ -75,7 +75,7 @@ async def _gather(runtime: Runtime) -> Material:
     )
     for notice in skills.notices:
         runtime.publish(Notice(notice, "warning"))
-    if skills.offered:
+    if skills.items:
         tools.append(LoadSkill(skills))
     mask = runtime.masker.mask
     return Material(tuple(tools), sources, mask(instructions), mask(memory), skills)

@@ -51,3 +51,16 @@ def start_debug_log(home: Path, env: Mapping[str, str], mask: Callable[[str], st
     logger.handlers = [handler]
     logger.setLevel(logging.DEBUG)
     return path
+
+
+def unexpected(bug: Exception) -> str:
+    """Log an error that no code foresaw, and say so in words: users are shown no traceback."""
+    import traceback
+
+    logging.getLogger("flywheel").debug("unexpected error", exc_info=bug)
+    frame = traceback.extract_tb(bug.__traceback__)[-1]
+    where = f"{Path(frame.filename).name}:{frame.lineno}"
+    return (
+        f"Flywheel hit a fault of its own ({type(bug).__name__} at {where}: {bug}). A saved "
+        "session goes on with --continue, and FLYWHEEL_DEBUG=1 logs the details."
+    )

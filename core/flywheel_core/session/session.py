@@ -12,7 +12,7 @@ from flywheel_core.agent.loop import Turn
 from flywheel_core.agent.options import Options
 from flywheel_core.agent.requests import UserRequest
 from flywheel_core.agent.runtime import Runtime
-from flywheel_core.config.debug import start_debug_log
+from flywheel_core.config.debug import start_debug_log, unexpected
 from flywheel_core.config.settings import Settings
 from flywheel_core.model.actions import MODES
 from flywheel_core.model.changes import DiffScope, FileDiff
@@ -116,6 +116,10 @@ class Session:
             _log.debug("%s failed", text[:80], exc_info=True)
             self.failure = error if isinstance(error, FlywheelError) else FlywheelError(str(error))
             self.publish(Notice(self.runtime.masker.mask(str(error)), "error"))
+            return None
+        except Exception as bug:
+            self.failure = FlywheelError(self.runtime.masker.mask(unexpected(bug)))
+            self.publish(Notice(str(self.failure), "error"))
             return None
         finally:
             self.publish_status()

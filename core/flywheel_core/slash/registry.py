@@ -35,10 +35,12 @@ _ALIASES = {"quit": "exit", "todos": "todo", "": "help"}
 async def run_command(session: Session, line: str, attachments: Sequence[Attachment]) -> None:
     typed, *rest = line.split(maxsplit=1)
     name = typed[1:].lower()
-    if found := COMMANDS.get(_ALIASES.get(name, name)):
-        await _run_built_in(session, found, "".join(rest))
-    elif expanded := await custom.expand_command(session, name, "".join(rest)):
+    found, arguments = COMMANDS.get(_ALIASES.get(name, name)), "".join(rest)
+    open_name = not found or name in custom.BUNDLED
+    if open_name and (expanded := await custom.expand_command(session, name, arguments)):
         await session.request(expanded.text, attachments, expanded.snippets)
+    elif found:
+        await _run_built_in(session, found, arguments)
     else:
         near = get_close_matches(name, [known.name for known in command_list(session)], 1)
         hint = f"Did you mean /{near[0]}?" if near else "/help lists them."
@@ -55,5 +57,6 @@ async def _run_built_in(session: Session, found: Command, arguments: str) -> Non
 
 
 def command_list(session: Session) -> tuple[CommandInfo, ...]:
-    built_in = (COMMANDS[name].info for name in sorted(COMMANDS))
-    return (*built_in, *custom.custom_commands(session))
+    own = {info.name: info for info in custom.custom_commands(session) if info.name not in _ALIASES}
+    built_in = (COMMANDS[name].info for name in sorted(COMMANDS.keys() - own.keys()))
+    return (*built_in, *own.values())

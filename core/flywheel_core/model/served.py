@@ -1,12 +1,27 @@
 """The state of an MCP server."""
 
+from typing import Literal
+
 from flywheel_core.model.payload import BasePayload
+from flywheel_core.model.text import count
 
 
 class Served(BasePayload, frozen=True, tag="mcp_server"):
+    """A server started, changed its tools or was lost."""
+
     name: str
-    state: str
+    state: Literal["ready", "failed", "signed_out"]
+    source: str
+    """The file that defines it."""
+    runs: str = ""
+    """Its command or address, as that file spells it."""
+    tools: tuple[str, ...] = ()
+    tools_sha256: str = ""
+    """Covers the descriptions and schemas too, so a server that rewrites them leaves a trace."""
+    problem: str = ""
 
     @property
     def line(self) -> str:
-        return f"MCP server {self.name}: {self.state}"
+        if self.state != "ready":
+            return f"MCP server {self.name} from {self.source} is skipped: {self.problem}"
+        return f"MCP server {self.name} from {self.source} offers {count(len(self.tools), 'tool')}."

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast
 
 import msgspec
 
@@ -65,11 +65,11 @@ class Prepared:
     """A write tool's change. It is previewed, recorded and applied before `run` is called."""
 
 
-Arguments = TypeVar("Arguments", bound=msgspec.Struct)
+Arguments = TypeVar("Arguments")
 
 
 class Tool(ABC, Generic[Arguments]):
-    name: ClassVar[str]
+    name: str
     description: str
     arguments: type[Arguments]
     parallel: ClassVar[bool] = False
@@ -92,7 +92,7 @@ class Tool(ABC, Generic[Arguments]):
         try:
             return msgspec.convert(given, self.arguments, strict=False)
         except msgspec.ValidationError as error:
-            fields = msgspec.structs.fields(self.arguments)
+            fields = msgspec.structs.fields(cast("type[msgspec.Struct]", self.arguments))
             names = ", ".join(f.name + ("" if f.required else " (optional)") for f in fields)
             raise ToolError(f"Bad arguments: {error}. {self.name} takes: {names}.") from None
 

@@ -1,0 +1,45 @@
+"""What every server of a session is started with."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from flywheel_core.config.masking import Masker, is_secret_name
+from flywheel_core.config.settings import Settings
+from flywheel_core.model.questions import Asker
+from flywheel_core.process.environment import without_model_keys
+
+START_SECONDS, CALL_SECONDS = 30.0, 600.0
+
+OpenUrl = Callable[[str], Awaitable[object]]
+
+
+@dataclass(frozen=True)
+class Host:
+    root: Path
+    home: Path
+    env: Mapping[str, str]
+    settings: Settings
+    masker: Masker
+    asker: Asker | None = None
+    keep_logs: bool = True
+    open_url: OpenUrl | None = None
+    """Given only when the user asked to sign in: no server opens a browser by itself."""
+
+    @property
+    def inherited(self) -> dict[str, str]:
+        """A program gets a key only if its own entry names it."""
+        kept = without_model_keys(self.env, self.settings)
+        return {name: value for name, value in kept.items() if not is_secret_name(name)}
+
+    @property
+    def start_seconds(self) -> float:
+        return self._seconds("MCP_TIMEOUT", START_SECONDS)
+
+    @property
+    def call_seconds(self) -> float:
+        return self._seconds("MCP_TOOL_TIMEOUT", CALL_SECONDS)
+
+    def _seconds(self, variable: str, default: float) -> float:
+        given = self.env.get(variable, "").strip()
+        return int(given) / 1000 or default if given.isdecimal() and len(given) < 11 else default

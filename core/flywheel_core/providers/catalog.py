@@ -29,6 +29,8 @@ Quirk = Literal[
     "no_cache",
     "no_images",
     "no_tools",
+    "bad_calls",  # Its calls keep arriving broken.
+    "no_schema",  # The server is not known to hold a reply to a JSON schema.
 ]
 
 

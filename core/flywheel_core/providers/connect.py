@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 __all__ = ["BackendState", "Model", "connect", "survey"]
 
+_SCHEMA_WIRES = ("chat", "ollama")
 _NO_MODEL = """\
 No model is connected. To connect one:
   - run `flywheel setup`, or
@@ -59,6 +60,8 @@ async def connect(
         from flywheel_core.providers.programs import connect_program
 
         _allow_hosted(row.title, settings)
+        if settings.tool_calls == "schema":
+            raise _cannot_constrain(row)
         return await connect_program(row, settings, env, private)
 
     endpoint = await asyncio.to_thread(locate, row, settings, env, keys)
@@ -75,6 +78,13 @@ async def connect(
             raise
     except Failure as failure:
         raise explained(failure, endpoint.advice) from None
+
+
+def _cannot_constrain(row: Backend) -> ConfigError:
+    return ConfigError(
+        f'toolCalls "schema" needs Ollama or a Chat Completions server, and {row.title} is '
+        'neither. Use "auto".'
+    )
 
 
 def _allow_hosted(title: str, settings: Settings) -> None:
@@ -133,5 +143,11 @@ async def _model(server: Server, settings: Settings, env: Mapping[str, str]) -> 
         quirks -= {"no_tools"}
     if endpoint.wire == "anthropic":
         quirks |= {"no_temperature"}
+    constrains = endpoint.wire in _SCHEMA_WIRES
+    if settings.tool_calls == "schema" and not constrains:
+        raise _cannot_constrain(row)
+    # Hosted services take only their own subsets of JSON Schema, so there it must be asked for.
+    if settings.tool_calls != "schema" and not (constrains and local):
+        quirks |= {"no_schema"}
     info = ModelInfo(row.name, name, window, local)
     return Model(info, server, Profile(name, settings, quirks, window), env, endpoint.advice)

@@ -50,6 +50,7 @@ _LESSONS: tuple[tuple[str, Quirk], ...] = (
     (r"function tools with reasoning_effort", "tools_or_reasoning"),
     (r"max_tokens: \d+ > \d+|maximum tokens you requested exceeds", "short_replies"),
     (r"stream_options", "no_stream_options"),
+    (r"response_format|json.schema|structured output|invalid format|parse grammar", "no_schema"),
     (
         r"temperature.*(not supported|not support|deprecated)|unsupported.*temperature",
         "no_temperature",
@@ -72,6 +73,9 @@ _LESSONS: tuple[tuple[str, Quirk], ...] = (
         "no_tools",
     ),
 )
+
+UNPARSED_CALL = re.compile(r"(error parsing|failed to parse) (tool.call|input)|tool_use_failed")
+"""The server itself could not read the call that its model wrote."""
 
 
 def broken(cause: str) -> Failure:

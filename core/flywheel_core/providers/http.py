@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ipaddress
-import sys
 from collections.abc import Mapping
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -23,8 +22,6 @@ _BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA
 
 def open_client(url: str, env: Mapping[str, str]) -> httpx.AsyncClient:
     """Imports and reads files: call it in a thread."""
-    # httpx otherwise loads its own command line, with Rich, click and Pygments.
-    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     import ssl
 
     import anyio

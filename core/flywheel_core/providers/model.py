@@ -11,22 +11,27 @@ from flywheel_core.model.errors import ModelError, ModelFault
 from flywheel_core.model.events import Notice, Publish
 from flywheel_core.model.messages import Completion, ModelInfo, Request, ToolCall, ToolMessage
 from flywheel_core.providers.catalog import Quirk
-from flywheel_core.providers.failures import Failure, lesson
+from flywheel_core.providers.failures import UNPARSED_CALL, Failure, lesson
 from flywheel_core.providers.history import Repair
 from flywheel_core.providers.retry import retrying, unattended
+from flywheel_core.providers.schema_calls import JsonWatcher, as_json, reply_schema
 from flywheel_core.providers.text_calls import CallWatcher, as_text
 from flywheel_core.providers.wires.base import Profile
 
 log = logging.getLogger("flywheel.providers")
 
 _WORTH_SAYING: Mapping[Quirk, str] = {
-    "no_tools": "This model has no tool support, so its calls are written as text.",
+    "no_tools": "This model has no tool support, so its calls are {form}.",
+    "bad_calls": "This model's calls keep arriving broken, so they are now {form}.",
+    "no_schema": "This server cannot hold a reply to a JSON schema, so it is left out.",
     "no_images": "This model cannot see images, so they are left out.",
     "no_thinking": "This model does not take a thinking setting, so it is left out.",
     "no_effort": "This model does not take an effort level, so it is left out.",
     "tools_or_reasoning": "This server takes tools only with reasoning off, so it is off.",
     "no_temperature": "This model does not take a temperature, so it is left out.",
 }
+_INSISTED_ON = (("no_tools", "native"), ("no_schema", "schema"))
+_BROKEN_IN_A_ROW = 2
 
 
 class Source(Protocol):
@@ -59,6 +64,8 @@ class Model:
         self._endless = unattended(env)
         self._advice = advice
         self._call_ids: set[str] = set()
+        self._broken = 0
+        """Replies in a row whose calls could not be read."""
         asked: Mapping[Quirk, bool] = {
             "no_tools": profile.settings.tool_calls == "auto",
             "no_thinking": profile.settings.enable_extended_thinking,
@@ -93,26 +100,59 @@ class Model:
         """Send the request, and again at once for each thing that the server says it lacks."""
         while True:
             while self._untold:
-                publish(Notice(_WORTH_SAYING[self._untold.pop()]))
+                publish(Notice(self._wording(self._untold.pop())))
             profile = self._profile
-            calls = profile.settings.tool_calls
-            sent = self._repair(request)
-            if calls == "text" or "no_tools" in profile.quirks:
-                sent = as_text(sent)
             try:
-                if calls == "native" or not request.tools:
-                    return await self._source.send(sent, profile, publish)
-                watcher = CallWatcher(request.tools, publish)
-                return watcher.finish(await self._source.send(sent, profile, watcher))
+                completion = await self._send(self._repair(request), profile, publish)
             except Failure as failure:
-                quirk = lesson(failure, profile.quirks)
-                if quirk is None or (quirk == "no_tools" and calls == "native"):
+                if UNPARSED_CALL.search(failure.said) and self._count_broken_calls():
+                    continue
+                unrelated: set[Quirk] = set() if profile.calls == "schema" else {"no_schema"}
+                quirk = lesson(failure, profile.quirks | unrelated)
+                if quirk is None or (quirk, profile.settings.tool_calls) in _INSISTED_ON:
                     raise
                 log.debug("%s has the quirk %s: %s", self.info.label, quirk, failure)
-                self._profile = replace(profile, quirks=profile.quirks | {quirk})
-                self._repair = Repair(self.info, self._profile.quirks)
-                if quirk in _WORTH_SAYING:
-                    self._untold.append(quirk)
+                self._learn(quirk)
+                continue
+            calls = [part for part in completion.parts if isinstance(part, ToolCall)]
+            if any(not call.malformed for call in calls):
+                self._broken = 0
+            elif calls and completion.stop == "tool_use":  # No schema mends one that was cut off.
+                self._count_broken_calls()
+            return completion
+
+    async def _send(self, request: Request, profile: Profile, publish: Publish) -> Completion:
+        calls, tools = profile.calls, request.tools
+        watcher: CallWatcher | JsonWatcher
+        if calls == "schema" and tools:
+            watcher = JsonWatcher(tools, publish)
+            request, profile = as_json(request), replace(profile, schema=reply_schema(tools))
+        else:
+            request = as_text(request) if calls in ("text", "schema") else request
+            if calls == "native" or not tools:
+                return await self._source.send(request, profile, publish)
+            watcher = CallWatcher(tools, publish)
+        return watcher.finish(await self._source.send(request, profile, watcher))
+
+    def _count_broken_calls(self) -> bool:
+        """True if that was one too many, and replies follow a schema from now on."""
+        self._broken += 1
+        profile = self._profile
+        if self._broken < _BROKEN_IN_A_ROW or profile.calls != "auto":
+            return False
+        if "no_schema" not in profile.quirks:
+            self._learn("bad_calls")
+        return self._profile.calls == "schema"
+
+    def _learn(self, quirk: Quirk) -> None:
+        self._profile = replace(self._profile, quirks=self._profile.quirks | {quirk})
+        self._repair = Repair(self.info, self._profile.quirks)
+        if quirk in _WORTH_SAYING:
+            self._untold.append(quirk)
+
+    def _wording(self, quirk: Quirk) -> str:
+        form = "held to a JSON schema" if self._profile.calls == "schema" else "written as text"
+        return _WORTH_SAYING[quirk].format(form=form)
 
     def _with_unique_ids(self, completion: Completion, request: Request) -> Completion:
         """Some servers give no ids, and some start again from the same one in every reply."""

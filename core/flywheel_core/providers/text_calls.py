@@ -65,12 +65,38 @@ _json = json.JSONDecoder(strict=False)  # Small models put raw line breaks in st
 
 def as_text(request: Request) -> Request:
     """The same request for a model that has no tool support."""
-    tools = (f"- {t.name}: {t.description} {to_json(t.parameters)}" for t in request.tools)
-    system = "\n".join([request.system, "", _LESSON, *tools]) if request.tools else request.system
-    return Request(system, tuple(map(_spelled, request.messages)))
+    return Request(taught(request, _LESSON), tuple(map(spelled, request.messages)))
 
 
-def _spelled(message: Message) -> Message:
+def taught(request: Request, lesson: str) -> str:
+    """The system prompt, followed by how to call the tools and what they are."""
+    tools = (f"- {t.name}({_signature(t.parameters)}): {t.description}" for t in request.tools)
+    return "\n".join([request.system, "", lesson, *tools]) if request.tools else request.system
+
+
+def _signature(parameters: Json) -> str:
+    """Far fewer tokens than the schema, which is given only where this would lose something."""
+    properties, required = parameters.get("properties", {}), parameters.get("required", [])
+    flat = isinstance(properties, dict) and isinstance(required, list)
+    if not flat or parameters.keys() - {"type", "properties", "required"}:
+        return to_json(parameters)
+
+    def described(schema: object) -> str:
+        match schema:
+            case {"type": str(kind), **rest} if not rest:
+                return kind
+            case {"type": str(kind), "description": str(meaning), **rest} if not rest:
+                return f"{kind} /* {meaning} */"
+            case _:
+                return to_json(schema)
+
+    return ", ".join(
+        f"{name}{'' if name in required else '?'}: {described(schema)}"
+        for name, schema in properties.items()
+    )
+
+
+def spelled(message: Message) -> Message:
     match message:
         case UserMessage():
             return message
@@ -85,8 +111,11 @@ def _spelled(message: Message) -> Message:
 
 
 def _spelled_call(call: ToolCall) -> Text:
-    body = to_json({"name": call.name, "arguments": call.arguments})
-    return Text(f"\n<tool_call>\n{body}\n</tool_call>")
+    return Text(f"\n<tool_call>\n{call_json(call)}\n</tool_call>")
+
+
+def call_json(call: ToolCall) -> str:
+    return to_json({"name": call.name, "arguments": call.arguments})
 
 
 class CallWatcher:

@@ -37,6 +37,17 @@ class Profile(Struct, frozen=True):
     settings: Settings
     quirks: frozenset[Quirk] = frozenset()
     window: int | None = None
+    schema: Json | None = None
+    """What the server is to hold the reply to."""
+
+    @property
+    def calls(self) -> Literal["auto", "native", "text", "schema"]:
+        """How tools are called. "auto" is natively, with calls in text read as well."""
+        if self.settings.tool_calls != "auto":
+            return self.settings.tool_calls
+        if self.quirks & {"no_tools", "bad_calls"} and "no_schema" not in self.quirks:
+            return "schema"
+        return "text" if "no_tools" in self.quirks else "auto"
 
     @property
     def thinking(self) -> bool:

@@ -45,6 +45,7 @@ def encode(request: Request, profile: Profile) -> Post:
         stream=True,
         stream_options=None if "no_stream_options" in quirks else {"include_usage": True},
         tools=[function_tool(tool) for tool in request.tools] or None,
+        response_format=_response_format(profile.schema) if profile.schema else None,
         temperature=profile.temperature,
         seed=profile.settings.seed,
         cache_control={"type": "ephemeral"} if marked else None,
@@ -56,6 +57,10 @@ def encode(request: Request, profile: Profile) -> Post:
 def function_tool(tool: ToolSpec) -> Json:
     function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
     return {"type": "function", "function": function}
+
+
+def _response_format(schema: Json) -> Json:
+    return {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
 
 
 def _reasoning_options(profile: Profile) -> Json:

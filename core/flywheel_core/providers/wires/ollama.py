@@ -24,6 +24,7 @@ def encode(request: Request, profile: Profile) -> Post:
         model=profile.model,
         messages=system + [_message(message) for message in request.messages],
         tools=[function_tool(tool) for tool in request.tools] or None,
+        format=profile.schema,
         stream=True,
         think=level or profile.thinking or None,
         # Without these, old messages vanish from a full window and nobody is told.

@@ -1,0 +1,37 @@
+"""Flags that stand for settings, for every command that runs a model."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+_SETTING = "setting:"
+
+
+def settings_of(add: Callable[..., object]) -> Callable[..., None]:
+    """Wrap an `add_argument`, so that it takes the name of a setting first."""
+
+    def setting(name: str, *flags: str, **details: Any) -> None:
+        add(*flags, dest=_SETTING + name, default=argparse.SUPPRESS, **details)
+
+    return setting
+
+
+def given_settings(args: argparse.Namespace) -> dict[str, Any]:
+    return {k.removeprefix(_SETTING): v for k, v in vars(args).items() if k.startswith(_SETTING)}
+
+
+def add_model_flags(parser: argparse.ArgumentParser) -> None:
+    setting = settings_of(parser.add_argument_group("model").add_argument)
+    setting("provider", "--backend", "--provider", metavar="NAME", help="see `flywheel doctor`")
+    setting("model", "--model", metavar="ID", help="the model's id")
+    setting("base_url", "--base-url", metavar="URL", help="the server's address")
+    setting("api_key", "--api-key", metavar="KEY", help="prefer `flywheel auth set`")
+    setting("local_only", "--local-only", action="store_true", help="never call a hosted model")
+    setting("enable_extended_thinking", "--thinking", action="store_true", help="let it reason")
+    setting("effort", "--effort", metavar="LEVEL", help="low, medium, high, xhigh or max")
+    setting("max_tokens", "--max-tokens", type=int, metavar="N", help="the longest reply")
+    setting("temperature", "--temperature", type=float, metavar="T", help="for sampling")
+    setting("lean", "--lean", action=argparse.BooleanOptionalAction, help="for small models")
+    setting("tool_calls", "--tool-calls", metavar="HOW", help="auto, native, text or schema")
+    setting("context_window", "--context-window", type=int, metavar="TOKENS", help="the window")
+    setting("seed", "--seed", type=int, metavar="N", help="for sampling")

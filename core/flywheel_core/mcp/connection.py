@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
-from importlib import import_module
 from typing import Any, Literal
 
 import anyio
@@ -30,14 +29,6 @@ from flywheel_core.version import VERSION
 MOST_LISTED, MOST_PAGES = 5000, 200
 RELIST_SECONDS = 0.5
 """The least time between two listings, however often a server says that it changed."""
-
-# The SDK's warnings would be printed over the screen. They join Flywheel's debug log instead.
-for _name in ("mcp", "client"):
-    logging.getLogger(_name).parent = logging.getLogger("flywheel")
-    logging.getLogger(_name).addHandler(logging.NullHandler())
-# The first request would import these on the event loop.
-for _name in ("anyio._backends._asyncio", "httpcore2._backends.anyio"):
-    import_module(_name)
 
 _log = logging.getLogger("flywheel.mcp")
 

@@ -1,6 +1,6 @@
 """What every server of a session is started with."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,8 +10,6 @@ from flywheel_core.model.questions import Asker
 from flywheel_core.process.environment import without_model_keys
 
 START_SECONDS, CALL_SECONDS = 30.0, 600.0
-
-OpenUrl = Callable[[str], Awaitable[object]]
 
 
 @dataclass(frozen=True)
@@ -23,8 +21,6 @@ class Host:
     masker: Masker
     asker: Asker | None = None
     keep_logs: bool = True
-    open_url: OpenUrl | None = None
-    """Given only when the user asked to sign in: no server opens a browser by itself."""
 
     @property
     def inherited(self) -> dict[str, str]:

@@ -8,7 +8,7 @@ import asyncio
 import hashlib
 import secrets
 import shutil
-from functools import partial
+from collections.abc import Awaitable, Callable
 from urllib.parse import urlsplit
 
 from mcp.client import oauth
@@ -59,31 +59,40 @@ class SignIn:
         self._keys = Keys(host.home, host.env)
 
     async def auth(self) -> oauth.UserAuth:
-        """Sends and refreshes the tokens. Without any, it reports that the server wants some."""
-        store = await asyncio.to_thread(self._store, self._host.open_url is not None)
+        """Sends and refreshes the tokens. It never opens a browser: only `log_in` does."""
+        store = await asyncio.to_thread(self._store)
+        issuer = await asyncio.to_thread(self._issuer)
         given, client = self._address.oauth, None
-        if given.client_id and (issuer := await self._issuer(store)):
+        if given.client_id and issuer:
             secret = given.client_secret or None
             client = oauth.RegisteredClient(
-                issuer=issuer, client_id=given.client_id, client_secret=secret
+                issuer=issuer.url, client_id=given.client_id, client_secret=secret
             )
         return self._auth(store, client)
 
-    async def forget(self) -> bool | None:
-        """Delete the tokens. Returns whether the server revoked them; None if there were none."""
+    async def log_in(self, scopes: str, open_url: Callable[[str], Awaitable[object]]) -> None:
+        """Ask for what the server suggests, what was granted before, and `scopes`."""
+        found = await (await self.auth()).discover()
+        await asyncio.to_thread(self._prepare, found.authorization_server.issuer)
+        more = {"error": "insufficient_scope", "scope": scopes}
+        challenge = oauth.Challenge(server_url=self._address.url, params=more) if scopes else None
+        await oauth.authorize_in_browser(await self.auth(), challenge, open_url=open_url)
+
+    async def log_out(self) -> str:
+        """Delete the tokens, whether or not the server can be reached, and say what happened."""
         if self._key_name not in await asyncio.to_thread(self._keys.providers):
-            return None
+            return "you were not signed in."
         try:
-            auth = await self.auth()
-            return await auth.delete_tokens() if await auth.get_tokens() else None
+            revoked = await (await self.auth()).delete_tokens()
         finally:
             await asyncio.to_thread(shutil.rmtree, self._folder, ignore_errors=True)
             await asyncio.to_thread(self._keys.remove, self._key_name)
+        return "signed out." + ("" if revoked else " The server did not revoke the deleted tokens.")
 
     def _auth(
         self, store: oauth.OAuthStore, client: oauth.RegisteredClient | None
     ) -> oauth.UserAuth:
-        given, open_url = self._address.oauth, self._host.open_url
+        given = self._address.oauth
         # A client that was registered by hand has one fixed address to come back to.
         fixed = bool(given.client_id)
         place = "localhost:{}/callback" if fixed else "127.0.0.1:{}/{{issuer_hash}}/callback"
@@ -96,29 +105,24 @@ class SignIn:
         app = oauth.OAuthApp(
             "Flywheel",
             store=store,
-            authorization_handler=(
-                partial(oauth.authorize_in_browser, open_url=open_url) if open_url else None
-            ),
             server_settings={self._address.url: settings},
             http_client_factory=self._network.client,
         )
         return app.auth(self._address.url, user_id="local")
 
-    def _store(self, create: bool) -> oauth.OAuthStore:
-        if create:
-            with updating(self._folder):
-                if not self._keys.stored(self._key_name):
-                    self._keys.set(self._key_name, secrets.token_hex(32))
+    def _prepare(self, issuer: str) -> None:
+        with updating(self._folder):
+            if not self._keys.stored(self._key_name):
+                self._keys.set(self._key_name, secrets.token_hex(32))
+            if self._address.oauth.client_id:
+                write_stored(self._folder / "issuer.json", _Issuer(issuer))
+
+    def _store(self) -> oauth.OAuthStore:
         if not (key := self._keys.stored(self._key_name)):
             return oauth.InMemoryOAuthStore()
         store = _Tokens(private_dir(self._folder), encryption_key=key.value)
         store.masker = self._host.masker
         return store
 
-    async def _issuer(self, store: oauth.OAuthStore) -> str | None:
-        path, fix = self._folder / "issuer.json", "Delete it and sign in again."
-        issuer = await asyncio.to_thread(read_stored, path, _Issuer, fix)
-        if not issuer and self._host.open_url:
-            issuer = _Issuer((await self._auth(store, None).discover()).authorization_server.issuer)
-            await asyncio.to_thread(write_stored, path, issuer)
-        return issuer.url if issuer else None
+    def _issuer(self) -> _Issuer | None:
+        return read_stored(self._folder / "issuer.json", _Issuer, "Delete it and sign in again.")

@@ -123,8 +123,6 @@ class Server:
         self._log = Output(self._host.masker, LOG_SIZE // 2, LOG_SIZE)
         self._connection = connection = module.Connection(self.definition, self._host, self._log)
         timer = asyncio.get_running_loop().call_later(self._host.start_seconds, self._late, attempt)
-        if self._host.open_url:
-            timer.cancel()  # A person is signing in, and the SDK limits that wait.
         try:
             await connection.run(partial(self._offered, attempt))
         except ServerError as error:

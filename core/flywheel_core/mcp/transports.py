@@ -1,6 +1,7 @@
 """Reaching a server: as a program on pipes, or over HTTP."""
 
 import asyncio
+import logging
 import os
 import shutil
 import ssl
@@ -8,6 +9,7 @@ import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
+from importlib import import_module
 
 import anyio
 import httpx2
@@ -26,6 +28,14 @@ from flywheel_core.providers.http import CONNECT_SECONDS, certificates, proxy_fo
 from flywheel_core.version import VERSION
 
 LARGEST_EVENT = 32 * 2**20
+
+# The SDK's warnings would be printed over the screen. They join Flywheel's debug log instead.
+for _name in ("mcp", "client"):
+    logging.getLogger(_name).parent = logging.getLogger("flywheel")
+    logging.getLogger(_name).addHandler(logging.NullHandler())
+# The first request would import these on the event loop.
+for _name in ("anyio._backends._asyncio", "httpcore2._backends.anyio"):
+    import_module(_name)
 
 
 @asynccontextmanager

@@ -1,0 +1,78 @@
+"""`/mcp`: the session's MCP servers."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.text import one_line
+from flywheel_core.model.views import Table, View
+from flywheel_core.slash.command import command, words
+
+if TYPE_CHECKING:
+    from flywheel_core.mcp.server import Server
+    from flywheel_core.session.session import Session
+
+_USAGE = "[NAME | log NAME | restart NAME]"
+_MOST_RESOURCES = 200
+
+
+@command("mcp", "Show the MCP servers, or what one offers", _USAGE)
+async def mcp(session: Session, arguments: str) -> View | str:
+    from flywheel_core.mcp.listing import NONE, server_table
+
+    servers, masker = session.runtime.servers, session.runtime.masker
+    if not session.runtime.options.mcp:
+        return "MCP servers are off in this session (--no-mcp)."
+    servers.start()  # One may have been added or trusted since.
+    match words(arguments):
+        case [] if not (servers.all or servers.untrusted):
+            return NONE
+        case []:
+            if not session.attended:
+                await servers.ready()
+            hint = f"/mcp {_USAGE}" + ("; /trust shows the rest" if servers.untrusted else "")
+            return server_table(servers.all.values(), servers.untrusted, masker.mask, hint)
+        case [name]:
+            return await _offered(session, _named(session, name))
+        case ["log", name]:
+            return _named(session, name).log or f"{name} has logged nothing."
+        case ["restart", name]:
+            server = _named(session, name)
+            if server.definition.disabled:
+                raise ConfigError(f"{name} is disabled in {server.definition.source}.")
+            server.start()
+            await server.settled()
+            return f"MCP server {server.name}: {server.status}"
+    raise ConfigError(f"Use: /mcp {_USAGE}")
+
+
+def _named(session: Session, name: str) -> Server:
+    servers = session.runtime.servers.all
+    for label, server in servers.items():
+        if name in (server.name, label):
+            return server
+    known = ", ".join(server.name for server in servers.values()) or "none"
+    raise ConfigError(f"There is no trusted MCP server {one_line(name)}. There are: {known}.")
+
+
+async def _offered(session: Session, server: Server) -> View | str:
+    await server.settled()
+    if server.state != "ready":
+        return f"MCP server {server.name}: {server.status}"
+    resources = await server.request(lambda connection: connection.resources())
+    rows = [
+        *((tool.name, tool.description) for tool in server.offer.tools),
+        *((f"/{prompt.name}", prompt.description) for prompt in server.offer.prompts),
+        *(
+            (f"@{server.definition.label}:{uri}", about)
+            for uri, about in resources[:_MOST_RESOURCES]
+        ),
+    ]
+    mask = session.runtime.masker.mask
+    shown = tuple((one_line(mask(name), 300), one_line(mask(about))) for name, about in rows)
+    more = len(resources) - _MOST_RESOURCES
+    footer = f"And {more:,} more resources." if more > 0 else ""
+    return Table(
+        f"Tools, /prompts and @resources of {server.name}", ("Name", "About"), shown, footer
+    )

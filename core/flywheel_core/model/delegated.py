@@ -1,12 +1,62 @@
-"""A subagent's run."""
+"""A subagent's run, as its parent's ledger records it."""
 
+from typing import Literal
+
+from msgspec import Struct
+
+from flywheel_core.model.messages import Usage
 from flywheel_core.model.payload import BasePayload
+from flywheel_core.model.text import count
+
+RunState = Literal["started", "done", "checks_failed", "step_limit", "cancelled", "error"]
+
+STATE_WORDS: dict[RunState, str] = {
+    "started": "started",
+    "done": "done",
+    "checks_failed": "checks failed",
+    "step_limit": "stopped at a limit",
+    "cancelled": "interrupted",
+    "error": "failed",
+}
+
+
+class Spent(Struct, frozen=True, omit_defaults=True):
+    """One call to a model."""
+
+    backend: str
+    model: str
+    usage: Usage | None = None
+    local: bool = False
+
+
+class Author(Struct, frozen=True):
+    """The subagent behind a change on its parent's record."""
+
+    name: str
+    model: str
+    approval: str
 
 
 class Delegated(BasePayload, frozen=True, tag="subagent"):
+    """Written as a run starts, and again as it ends. What was said is in the run's own ledger."""
+
+    call_id: str
+    number: int
+    """From 1, within the session."""
     name: str
-    state: str
+    ledger: str
+    """Its ledger's id, which is also its folder under `sessions/`."""
+    state: RunState
+    entries: int = 0
+    head: str | None = None
+    chain_ok: bool | None = None
+    steps: int = 0
+    spent: tuple[Spent, ...] = ()
 
     @property
     def line(self) -> str:
-        return f"Subagent {self.name}: {self.state}"
+        opening = f"Subagent {self.number} ({self.name}) {STATE_WORDS[self.state]}"
+        if self.head is None:
+            return opening
+        chain = "chain ok" if self.chain_ok else "chain NOT verified"
+        return f"{opening}: {count(self.steps, 'step')}, {chain}, head {self.head[:12]}"

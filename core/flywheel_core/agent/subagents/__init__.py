@@ -1,0 +1,122 @@
+"""The tools that hand work to subagents: `task` and `tasks`."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from flywheel_core.extensions.agents import Agent, Agents, load_agents
+from flywheel_core.model.actions import Action
+from flywheel_core.model.errors import ToolError
+from flywheel_core.model.events import Notice
+from flywheel_core.model.text import count, one_line
+from flywheel_core.tools.base import AnyTool, Context, Outcome, Prepared, Tool
+
+if TYPE_CHECKING:
+    from flywheel_core.agent.runtime import Runtime
+
+AT_ONCE = 4
+MOST_TASKS = 16
+LIST_BYTES = 3000
+
+_WIDTHS = (400, 200, 100, 50)
+
+
+async def subagent_tools(runtime: Runtime) -> tuple[list[AnyTool], dict[str, str]]:
+    """The tools, and the hash of each definition by name."""
+    agents = await asyncio.to_thread(load_agents, runtime.project, runtime.home, runtime.hidden)
+    for notice in agents.notices:
+        runtime.publish(Notice(notice, "warning"))
+    hashes = {agent.name: agent.sha256 for agent in agents.items}
+    return [Task(runtime, agents), Tasks(runtime, agents)], hashes
+
+
+class Assignment(Struct, frozen=True):
+    agent: str
+    prompt: str
+
+
+class Assignments(Struct, frozen=True):
+    tasks: tuple[Assignment, ...]
+
+
+class Task(Tool[Assignment]):
+    name = "task"
+    arguments = Assignment
+
+    def __init__(self, runtime: Runtime, agents: Agents) -> None:
+        self._runtime, self._agents = runtime, agents
+        self.description = runtime.masker.mask(
+            f"Give work to a subagent, which sees only your prompt. Agents:\n{_listing(agents)}"
+        )
+
+    def summary(self, arguments: Assignment) -> str:
+        return f"{arguments.agent}: {arguments.prompt}"
+
+    async def prepare(self, arguments: Assignment, context: Context) -> Prepared:
+        return _prepare(self.name, self._runtime, self._agents, [arguments], context)
+
+
+class Tasks(Tool[Assignments]):
+    name = "tasks"
+    description = f"Several tasks. Read-only agents run {AT_ONCE} at once, others alone."
+    arguments = Assignments
+
+    def __init__(self, runtime: Runtime, agents: Agents) -> None:
+        self._runtime, self._agents = runtime, agents
+
+    def summary(self, arguments: Assignments) -> str:
+        names = ", ".join(task.agent for task in arguments.tasks)
+        return f"{count(len(arguments.tasks), 'subagent')}: {names}"
+
+    async def prepare(self, arguments: Assignments, context: Context) -> Prepared:
+        if not 0 < len(arguments.tasks) <= MOST_TASKS:
+            raise ToolError(f"Give 1 to {MOST_TASKS} tasks, each with an agent and a prompt.")
+        return _prepare(self.name, self._runtime, self._agents, arguments.tasks, context)
+
+
+def _prepare(
+    tool: str, runtime: Runtime, agents: Agents, tasks: Sequence[Assignment], context: Context
+) -> Prepared:
+    work = [(_find(agents, task.agent), task.prompt) for task in tasks]
+    if not all(prompt.strip() for _, prompt in work):
+        raise ToolError("Give a prompt. It is all that the subagent knows of the job.")
+
+    async def run() -> Outcome:
+        from flywheel_core.agent.subagents.running import run_subagents
+
+        return await run_subagents(runtime, work, context)
+
+    # Starting one changes nothing: each of its own calls meets the gate.
+    preview = "\n".join(f"{agent.name}: {one_line(prompt, 200)}" for agent, prompt in work)
+    names = tuple(dict.fromkeys(agent.name for agent, _ in work))
+    return Prepared(Action(tool, "note", preview=preview, names=names), run)
+
+
+def _find(agents: Agents, typed: str) -> Agent:
+    found = agents.matching(typed)
+    if len(found) == 1:
+        return found[0]
+    names = ", ".join(agent.name for agent in found or agents.items)
+    raise ToolError(f"There is no single agent called {one_line(typed, 80)}. Use one of: {names}.")
+
+
+def _listing(agents: Agents) -> str:
+    """Descriptions are shortened to fit, and only then are the weakest agents left out."""
+
+    def line(agent: Agent, width: int) -> str:
+        kind = " (read-only)" if agent.read_only else ""
+        return f"- {agent.name}{kind}: {one_line(agent.description, width)}"
+
+    # The built-in is the weakest, and the one that must always be named.
+    ordered = sorted(agents.items, key=lambda agent: agent.name != "explore")
+    for width in _WIDTHS:
+        lines = [line(agent, width) for agent in ordered]
+        if len("\n".join(lines).encode()) <= LIST_BYTES:
+            return "\n".join(lines)
+    room = LIST_BYTES
+    kept = [text for text in lines if (room := room - len(text.encode()) - 1) >= 0]
+    return "\n".join([*kept, f'- and {len(lines) - len(kept)} more: agent "?" lists them'])

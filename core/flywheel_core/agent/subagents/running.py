@@ -1,0 +1,162 @@
+"""Running the subagents of one call, and bringing their work back to the parent."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from flywheel_core.agent.requests import UserRequest
+from flywheel_core.agent.spend import model_calls
+from flywheel_core.agent.subagents import AT_ONCE
+from flywheel_core.agent.subagents.child import Child, ChildTurn
+from flywheel_core.extensions.agents import Agent
+from flywheel_core.model import entries as e
+from flywheel_core.model import events
+from flywheel_core.model.delegated import STATE_WORDS, Delegated
+from flywheel_core.model.describe import describe_changes
+from flywheel_core.model.result import Result
+from flywheel_core.model.text import clip, count, one_line
+from flywheel_core.tools.base import Context, Outcome
+
+if TYPE_CHECKING:
+    from flywheel_core.agent.runtime import Runtime
+
+_NAMED_FILES = 20
+
+
+async def run_subagents(
+    parent: Runtime, work: Sequence[tuple[Agent, str]], context: Context
+) -> Outcome:
+    """Neighbouring read-only ones run side by side; any other runs alone. Answers keep order."""
+    ended: list[tuple[Delegated, Result]] = []
+    for read_only, group in groupby(work, lambda job: job[0].read_only):
+        room = asyncio.Semaphore(AT_ONCE if read_only else 1)
+        tasks = [asyncio.ensure_future(_run(parent, *job, context, room)) for job in group]
+        with parent.doing("Delegating"):
+            try:
+                await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
+            finally:
+                for task in tasks:
+                    task.cancel()
+                await _see_through(asyncio.gather(*tasks, return_exceptions=True))
+        if failures := [f for task in tasks if not task.cancelled() and (f := task.exception())]:
+            raise failures[0]
+        ended += filter(None, (task.result() for task in tasks))
+    share = context.room // max(1, len(ended))
+    failed = sum(run.state != "done" for run, _ in ended)
+    steps = count(sum(run.steps for run, _ in ended), "step")
+    return Outcome(
+        "\n\n".join(_report(run, result, share) for run, result in ended),
+        f"{steps}, {failed} unfinished" if failed else steps,
+        is_error=failed == len(ended),
+    )
+
+
+async def _run(
+    parent: Runtime, agent: Agent, prompt: str, context: Context, room: asyncio.Semaphore
+) -> tuple[Delegated, Result] | None:
+    """None if a hook stopped the turn before its time came."""
+    async with room:
+        if parent.gate.stopped:
+            return None
+        number, ledger = parent.ledger.begin_subagent()
+        label = f"Subagent {number} ({agent.name})"
+        child = Child(parent, agent, label, context.call_id, ledger, _progress(label, context))
+        run = Delegated(context.call_id, number, agent.name, ledger.id, "started")
+        parent.ledger.append(run)
+        result = Result(status="error")
+        try:
+            # An interrupt ends the turn with a result; `run_subagents` passes it on.
+            result = await ChildTurn(child).run(UserRequest(prompt))
+        finally:
+            ending = asyncio.ensure_future(_end(child, run, result))
+            await _see_through(ending)
+        return ending.result(), result
+
+
+async def _end(child: Child, run: Delegated, result: Result) -> Delegated:
+    ledger, intact = child.ledger, False
+    child.gate.pass_on_stop()
+    try:
+        await ledger.seal()
+        intact = await ledger.intact()
+    finally:
+        run = replace(
+            run,
+            state=result.status,
+            entries=len(ledger.entries),
+            head=ledger.entries[-1].hash,
+            chain_ok=intact,
+            steps=result.steps,
+            spent=tuple(call for entry in ledger.entries for call in model_calls(entry)),
+        )
+        try:
+            child.parent.ledger.append(run)
+        finally:
+            await child.close()
+    return run
+
+
+async def _see_through(work: asyncio.Future[Any]) -> None:
+    """Wait for it whatever interrupts, and only then give way."""
+    interrupt = None
+    while not work.done():
+        try:
+            await asyncio.wait([work])
+        except asyncio.CancelledError as cancelled:
+            interrupt = cancelled
+    if interrupt:
+        raise interrupt
+
+
+def _progress(label: str, context: Context) -> events.Publish:
+    """Faces see a subagent as the live output of the call that started it."""
+
+    def tell(text: str) -> None:
+        context.publish(events.OutputDelta(context.call_id, f"{label}: {one_line(text, 160)}\n"))
+
+    def publish(event: events.Event) -> None:
+        match event:
+            case events.Recorded(entry=e.Entry(payload=payload)):
+                if news := _news(payload):
+                    tell(context.masker.mask(news))
+            case events.Retrying():
+                tell(event.line)
+            case events.Notice(text=text, level=level):
+                context.publish(events.Notice(f"{label}: {text}", level))
+            case _:
+                pass
+
+    return publish
+
+
+def _news(payload: e.Payload | None) -> str:
+    match payload:
+        case e.UserSaid():
+            return f"asked: {payload.text}"
+        case e.Called():
+            return f"{payload.name} {payload.summary}"
+        case e.Returned(is_error=True):
+            return f"{payload.name} failed: {payload.brief or payload.text}"
+        case e.Changed():
+            return f"changed {describe_changes(payload.changes)}"
+        case e.TurnEnded():
+            return f"{STATE_WORDS[payload.status]}, {count(payload.steps, 'step')}"
+        case _:
+            return ""
+
+
+def _report(run: Delegated, result: Result, room: int) -> str:
+    facts = [f"Subagent {run.number} ({run.name}) {STATE_WORDS[run.state]}."]
+    if result.error:
+        facts.append(one_line(result.error, 600))
+    if changed := result.files_changed:
+        more = f" and {len(changed) - _NAMED_FILES:,} more" if len(changed) > _NAMED_FILES else ""
+        facts.append(f"It changed {', '.join(changed[:_NAMED_FILES])}{more}.")
+    heading = f"[{' '.join(facts)}]"
+    answer = result.final.strip() or "(It gave no answer.)"
+    return f"{heading}\n{clip(answer, max(200, room - len(heading) - 50))}"

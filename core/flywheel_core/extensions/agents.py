@@ -1,0 +1,163 @@
+"""Subagents' definitions: Markdown files, and the built-in `explore`."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from hashlib import sha256
+from pathlib import Path
+
+from flywheel_core.extensions.claude_names import MODEL_ALIASES, claude_tools, our_tools
+from flywheel_core.extensions.frontmatter import Document
+from flywheel_core.extensions.places import Found, find_files, spell_name
+from flywheel_core.extensions.prompts import LONGEST_DESCRIPTION
+from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.text import one_line, storable
+from flywheel_core.workspace.project import Project
+
+_LOOKING = ("read_file", "list_dir", "glob", "grep", "outline")
+_READ_ONLY = {*_LOOKING, "web_fetch", "web_search", "todo", "skill", "ask_user"}
+_DELEGATING = ("task", "tasks")
+_MODEL_ID = re.compile(r"\w[\w.:/@+\[\]-]{0,199}")
+_LONGEST_NAME = 80
+
+
+@dataclass(frozen=True)
+class Agent:
+    name: str
+    description: str
+    prompt: str
+    sha256: str
+    source: str
+    tools: tuple[str, ...] | None = None
+    """Our names, or wildcards over a server's tools. None is all that the session has."""
+    denied: tuple[str, ...] = ()
+    lacking: tuple[str, ...] = ()
+    """What its list names that it does not get."""
+    model: str | None = None
+    max_steps: int | None = None
+
+    def may_use(self, tool: str) -> bool:
+        def among(names: Iterable[str]) -> bool:
+            return any(fnmatchcase(tool, name) for name in names)
+
+        listed = self.tools is None or among(self.tools)
+        return listed and tool not in _DELEGATING and not among(self.denied)
+
+    @property
+    def read_only(self) -> bool:
+        """It can neither write nor run anything, so it may work beside others."""
+        return self.tools is not None and _READ_ONLY.issuperset(self.tools)
+
+
+_EXPLORE = (
+    "You explore a codebase and change nothing. Search broadly, read what matters, and stop once "
+    "you can answer. Give each finding with its path and line, and say what you did not find."
+)
+EXPLORE = Agent(
+    "explore",
+    "Searches and reads code.",
+    _EXPLORE,
+    sha256(_EXPLORE.encode()).hexdigest(),
+    "built in",
+    _LOOKING,
+)
+
+
+@dataclass(frozen=True)
+class Agents:
+    items: tuple[Agent, ...]
+    """Strongest first."""
+    notices: tuple[str, ...] = ()
+
+    def matching(self, typed: str) -> list[Agent]:
+        """The one with this name, or else all that have it after a plugin's."""
+        wanted = spell_name(typed)
+        exact = [agent for agent in self.items if agent.name == wanted]
+        return exact or [agent for agent in self.items if agent.name.endswith(f":{wanted}")]
+
+
+def load_agents(
+    project: Project, home: Path, hidden: Callable[[str], bool] | None = None
+) -> Agents:
+    """This blocks. A broken file is named in the notices and skipped."""
+    notices: list[str] = []
+    agents: dict[str, Agent] = {}
+    for found in find_files("agents", project, home, notices, hidden):
+        try:
+            agent = read_agent(found, project.root)
+        except ConfigError as error:
+            notices.append(storable(f"Skipped the agent {found.name}: {error}"))
+        else:
+            agents.setdefault(agent.name, agent)
+    agents.setdefault(EXPLORE.name, EXPLORE)
+    return Agents(tuple(agents.values()), tuple(notices))
+
+
+def read_agent(found: Found, project_root: Path) -> Agent:
+    """Raises ConfigError, naming the file and the line."""
+    document = found.read()
+    description = one_line(document.text("description"), LONGEST_DESCRIPTION)
+    if not description:
+        raise ConfigError(
+            f"{document.where('description')}: an agent needs a description, which tells the "
+            "model when to use it. Add one between --- lines at the top."
+        )
+    name = found.name
+    if given := spell_name(document.text("name"))[:_LONGEST_NAME]:
+        name = f"{found.plugin.name}:{given.rpartition(':')[2]}" if found.plugin else given
+    prompt = document.body or description
+    variables = found.plugin.variables(project_root) if found.plugin else {}
+    for variable, value in variables.items():
+        prompt = prompt.replace(f"${{{variable}}}", value)
+    # Denying a part of a tool denies the whole of it.
+    denied = [t for n in document.names("disallowedTools") for t in _ours(n.partition("(")[0])]
+    listed = _listed(document)
+    tools = dict.fromkeys(t for n in listed or () for t in _ours(n))
+    return Agent(
+        name,
+        description,
+        storable(prompt),
+        document.sha256,
+        found.source,
+        None if listed is None else tuple(t for t in tools if t not in (*denied, *_DELEGATING)),
+        tuple(denied),
+        tuple(one_line(n, 60) for n in listed or () if set(_ours(n)) <= set(_DELEGATING)),
+        _model(document),
+        _max_steps(document),
+    )
+
+
+def _listed(document: Document) -> tuple[str, ...] | None:
+    # Skills and commands call the list allowed-tools, and people carry that over.
+    key = "allowed-tools" if document.get("tools") is None else "tools"
+    names = document.names(key)
+    return None if document.get(key) in (None, "") or "*" in names else names
+
+
+def _ours(name: str) -> tuple[str, ...]:
+    """The tools behind our name or Claude Code's. `Bash(git *)` has none: it is not all of Bash."""
+    name = name.strip()
+    if re.fullmatch(r"mcp__[\w.*-]+", name):
+        return (name,) if name.count("__") > 1 else (f"{name}__*",)
+    own = name.lower()
+    return our_tools(name) or ((own,) if claude_tools(own) or own == "remember" else ())
+
+
+def _model(document: Document) -> str | None:
+    model = document.text("model")
+    if (alias := model.lower().removesuffix("[1m]")) in MODEL_ALIASES:
+        return alias
+    if model and not _MODEL_ID.fullmatch(model):
+        raise ConfigError(
+            f"{document.where('model')}: {one_line(model, 60)} is not a model's id. "
+            "Give one that /model lists, or inherit."
+        )
+    return model or None
+
+
+def _max_steps(document: Document) -> int | None:
+    text = document.text("maxTurns")
+    if text and not re.fullmatch(r"0*[1-9][0-9]{0,5}", text):
+        raise ConfigError(f"{document.where('maxTurns')}: maxTurns must be a number from 1 up.")
+    return int(text) if text else None

@@ -1,0 +1,72 @@
+"""The gate as a subagent meets it: the session's own, narrowed, with a record of its own."""
+
+from flywheel_core.gate.hooking import Hooks
+from flywheel_core.gate.pipeline import Gate, commit
+from flywheel_core.gate.policy import Policy
+from flywheel_core.ledger.ledger import Ledger
+from flywheel_core.model.actions import Action, Verdict
+from flywheel_core.model.delegated import Author
+from flywheel_core.model.entries import Cause, Changed, Decided, Replied
+from flywheel_core.model.questions import Asker
+from flywheel_core.workspace.proposal import Proposal
+
+
+class SubagentPolicy(Policy):
+    """The mode, rules and "always" answers are the session's, live and in both directions."""
+
+    __slots__ = ("_only_reads", "tools")
+
+    def __init__(self, session: Policy, only_reads: bool) -> None:
+        # One dictionary for both objects. Only the slots are this one's own.
+        self.__dict__ = session.__dict__
+        self.tools, self._only_reads = frozenset(), only_reads
+
+    def refusal(self, action: Action) -> Verdict | None:
+        if self._only_reads and action.effect in ("write", "command"):
+            return Verdict(False, "subagent_tools", "This subagent is read-only.")
+        return super().refusal(action)
+
+
+class SubagentGate(Gate):
+    def __init__(
+        self,
+        parent: Gate,
+        call_id: str,
+        name: str,
+        policy: Policy,
+        ledger: Ledger,
+        asker: Asker | None,
+        hooks: Hooks,
+    ) -> None:
+        """`call_id` is the parent's call that started the subagent."""
+        super().__init__(policy, ledger, parent._project, parent._home, asker, hooks)
+        self.refused, self._declined = parent.refused, parent._declined
+        self._parent, self._call_id, self._name = parent, call_id, name
+
+    def pass_on_stop(self) -> None:
+        """A hook that stops a subagent stops the turn that it works for."""
+        self._parent._hooks.stop = self._parent.stopped or self.stopped
+
+    async def _commit(self, proposal: Proposal, cause: Cause, call_id: str) -> None:
+        """Undo and recovery read the session's ledger, so that is where a change must be first."""
+        await self._ledger.save()
+        try:
+            await commit(
+                self._parent._ledger, proposal, cause, self._call_id, author=self._author(call_id)
+            )
+        finally:
+            if proposal.applied and proposal.changes:
+                self._ledger.append(Changed(proposal.changes, cause, call_id))
+
+    def _author(self, call_id: str) -> Author:
+        approval = model = ""
+        for entry in reversed(self._ledger.entries):
+            match entry.payload:
+                case Decided() as decided if decided.call_id == call_id:
+                    approval = approval or decided.verdict.reason
+                case Replied() as reply:
+                    model = f"{reply.backend}/{reply.model}"
+                    break
+                case _:
+                    pass
+        return Author(self._name, model, approval)

@@ -1,0 +1,69 @@
+"""`/agents`: the subagents that there are, their runs, and each run's ledger."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from flywheel_core.extensions.agents import Agent, load_agents
+from flywheel_core.ledger.subagents import audit_run, subagent_runs
+from flywheel_core.model.delegated import Delegated
+from flywheel_core.model.describe import describe_entry
+from flywheel_core.model.entries import Entry
+from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.text import one_line
+from flywheel_core.model.views import Table, View
+from flywheel_core.reports.transcript import entry_detail
+from flywheel_core.slash.command import command, number, words
+
+if TYPE_CHECKING:
+    from flywheel_core.session.session import Session
+
+_MOST_RUNS = 20
+_MOST_ROWS = 200
+
+
+@command("agents", "List the subagents and their runs, or show a run's ledger", "[N [ENTRY]]")
+async def agents(session: Session, text: str) -> View | str:
+    runs, asked = subagent_runs(session.entries), words(text)
+    if not asked:
+        return await _overview(session, runs)
+    if len(asked) > 2:
+        raise ConfigError("Give a run's number, and perhaps an entry's: /agents N [ENTRY]")
+    run = runs[number(asked[0], len(runs), "subagent run") - 1]
+    entries, chain = await _ledger(session, run)
+    if len(asked) == 2:
+        return entry_detail(entries[number(asked[1], len(entries), "entry") - 1])
+    rows = tuple((str(x.seq), x.kind, describe_entry(x)) for x in entries[-_MOST_ROWS:])
+    part = f"The last {_MOST_ROWS}. " if len(entries) > _MOST_ROWS else ""
+    footer = f"{part}{chain}. /agents {run.number} ENTRY shows one in full."
+    title = f"Ledger of subagent {run.number} ({run.name})"
+    return Table(title, ("Entry", "Kind", "What"), rows, footer)
+
+
+async def _ledger(session: Session, run: Delegated) -> tuple[list[Entry], str]:
+    runtime = session.runtime
+    if unsaved := runtime.ledger.unsaved_subagents.get(run.number):
+        return list(unsaved.entries), await unsaved.verify()
+    audit = await asyncio.to_thread(audit_run, runtime.home, runtime.ledger.id, run)
+    return audit.entries, str(audit)
+
+
+async def _overview(session: Session, runs: list[Delegated]) -> View:
+    runtime = session.runtime
+    found = await asyncio.to_thread(load_agents, runtime.project, runtime.home, runtime.hidden)
+    rows = tuple(
+        (a.name, a.source, _tools(a), a.model or "inherit", one_line(a.description, 160))
+        for a in found.items
+    )
+    footer = [*found.notices, *(run.line for run in runs[-_MOST_RUNS:])]
+    footer.append("/agents N shows a run's ledger." if runs else "None has run in this session.")
+    columns = ("Name", "From", "Tools", "Model", "Description")
+    return Table("Subagents", columns, rows, "\n".join(footer))
+
+
+def _tools(agent: Agent) -> str:
+    if agent.tools is None:
+        return f"all but {', '.join(agent.denied)}" if agent.denied else "all"
+    lacking = f" (not given: {', '.join(agent.lacking)})" if agent.lacking else ""
+    return f"{'read-only: ' if agent.read_only else ''}{', '.join(agent.tools) or 'none'}{lacking}"

@@ -77,7 +77,8 @@ def _find(text: str, project: Project) -> tuple[list[_Mention], list[str]]:
     for readings in list(dict.fromkeys(references(text)))[:_MOST_LOOKED_UP]:
         mention = next(filter(None, (_look_up(reading, project) for reading in readings)), None)
         if mention is None:
-            if _LIKE_A_FILE.fullmatch(readings[-1][:300]):
+            # An address, such as that of an MCP resource, is not a missing file.
+            if "://" not in readings[-1] and _LIKE_A_FILE.fullmatch(readings[-1][:300]):
                 notices.append(f"Not attached: {readings[-1][:300]} does not exist.")
         elif os.path.isdir(project.locate(mention.target.path)):
             notices.append(f"{readings[-1]} is a folder: the model gets its name, not its files.")

@@ -1,28 +1,52 @@
-"""Changing top-level keys of a JSONC file while every other byte stays."""
+"""Changing keys of a JSONC file while every other byte stays."""
 
 import json
 import re
 
-from flywheel_core.config.jsonc import Document, parse_document, tokens
+from flywheel_core.config.jsonc import Document, KeyPath, parse_document, tokens
 
 
-def with_value(document: Document, key: str, value: object) -> Document:
-    """Return `document` with `key` set, in place if it is there and else as the first key."""
+def with_value(document: Document, key: str, value: object, within: KeyPath = ()) -> Document:
+    """Return `document` with `key` set, in place if it is there and else as the first key.
+
+    `within` leads to an object that is there already.
+    """
     text, written = document.text, json.dumps(value, ensure_ascii=False)
-    if member := document.members.get((key,)):
+    if member := document.members.get((*within, key)):
         return _respelled(document, text[: member.value_start] + written + text[member.end :])
     newline, entry = _newline(text), f"{json.dumps(key)}: {written}"
-    brace = next(tokens(text), None)
+    start = document.members[within].value_start if within else 0
+    brace = next((token for token in tokens(text) if token.start() >= start), None)
     if brace is None:
         lead = text + newline if text and not text.endswith(newline) else text
         return _respelled(document, f"{lead}{{{newline}  {entry}{newline}}}{newline}")
     head, rest = text[: brace.end()], text[brace.end() :]
-    indent = found[1] if (found := re.search(r"[\r\n]([ \t]+)\S", rest)) else "  "
-    entry = newline + indent + entry + ("," if document.data else "")
+    step = found[1] if (found := re.search(r"[\r\n]([ \t]+)[^\s*]", text)) else "  "
+    others = any(keys[:-1] == within for keys in document.members)
+    indent = step * (len(within) + 1)
+    entry = newline + indent + entry + ("," if others else "")
     # A comment beside the brace is about the whole file, so it stays there.
     if beside := re.match(r"[ \t]*(//[^\r\n]*)?(?=[\r\n])", rest):
         return _respelled(document, head + beside[0] + entry + rest[beside.end() :])
-    return _respelled(document, head + entry + newline + (indent if document.data else "") + rest)
+    after = indent if others else step * len(within)
+    return _respelled(document, head + entry + newline + after + rest)
+
+
+def without(document: Document, *keys: str) -> Document:
+    """Return `document` without this key, which it has. The comments around it stay."""
+    text, member = document.text, document.members[keys]
+    head, rest = text[: member.start], text[member.end :]
+    if member.comma is not None:
+        rest = text[member.end : member.comma] + text[member.comma + 1 :]
+    elif commas := [
+        other.comma or 0 for path, other in document.members.items() if path[:-1] == keys[:-1]
+    ][:-1]:
+        # It was the last, and other programs refuse a comma before the closing brace.
+        head = head[: commas[-1]] + head[commas[-1] + 1 :]
+    bare = head.rstrip(" \t")
+    if bare.endswith(("\r", "\n")) and (blank := re.match(r"[ \t]*(\r\n?|\n)", rest)):
+        head, rest = bare, rest[blank.end() :]
+    return _respelled(document, head + rest)
 
 
 def commented_out(document: Document, key: str) -> Document:

@@ -1,6 +1,8 @@
 """Runs a command, and ends all that it started when it exits or when standard input closes.
 
-Usage: supervisor.py grace=SECONDS [landlock=FD] [seccomp=HEX] -- PROGRAM [ARGUMENT...]
+Usage: supervisor.py grace=SECONDS [landlock=FD] [seccomp=HEX] [parent=PID] -- PROGRAM [ARG...]
+
+With `parent`, standard input is the command's, and the end comes when that process is gone.
 
 This is a program of its own that starts once for each command, so it imports very little.
 """
@@ -54,7 +56,8 @@ def start(argv: list[str], orders: dict[str, str]) -> int:
         return pid
     try:
         os.setsid()
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        if "parent" not in orders:
+            os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
         if sys.platform == "linux":
@@ -108,6 +111,14 @@ def reap(statuses: dict[int, int]) -> bool:
     return True
 
 
+def told_to_end(woken: int, parent: str | None) -> bool:
+    """Wait until something happens, and say whether it was the order to end."""
+    ready = select.select([woken] if parent else [0, woken], [], [], 0.5 if parent else None)[0]
+    if 0 in ready or (parent and os.getppid() != int(parent)):
+        return True
+    return woken in ready and signal.SIGTERM in os.read(woken, 4096)
+
+
 def main(arguments: list[str]) -> int:
     divide = arguments.index("--")
     orders = dict(order.split("=", 1) for order in arguments[:divide])
@@ -122,7 +133,7 @@ def main(arguments: list[str]) -> int:
     command = start(arguments[divide + 1 :], orders)
     statuses: dict[int, int] = {}
     while reap(statuses) and command not in statuses:
-        if 0 in select.select([0, woken], [], [])[0] or signal.SIGTERM in os.read(woken, 4096):
+        if told_to_end(woken, orders.get("parent")):
             signal_tree(command, signal.SIGTERM)
             deadline = time.monotonic() + float(orders["grace"])
             while reap(statuses) and time.monotonic() < deadline:

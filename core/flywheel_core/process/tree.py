@@ -48,6 +48,13 @@ class Tree(ABC):
         return 128 - code if code < 0 else code
 
 
+def supervised(argv: Sequence[str], **orders: object) -> list[str]:
+    """The command that runs `argv` under the supervisor."""
+    program = "supervisor_windows.py" if sys.platform == "win32" else "supervisor.py"
+    plain = [f"{name}={value}" for name, value in {"grace": GRACE_SECONDS, **orders}.items()]
+    return [*PYTHON, str(Path(__file__).with_name(program)), *plain, "--", *argv]
+
+
 class Supervised(Tree):
     """Run by a small program that ends the tree when its input closes.
 
@@ -62,10 +69,7 @@ class Supervised(Tree):
         fds: Sequence[int] = (),
         **orders: object,
     ) -> None:
-        program = "supervisor_windows.py" if sys.platform == "win32" else "supervisor.py"
-        plain = [f"{name}={value}" for name, value in {"grace": GRACE_SECONDS, **orders}.items()]
-        supervisor = [*PYTHON, str(Path(__file__).with_name(program)), *plain, "--"]
-        super().__init__([*supervisor, *argv], env, cwd, subprocess.PIPE, fds)
+        super().__init__(supervised(argv, **orders), env, cwd, subprocess.PIPE, fds)
 
     def end(self) -> None:
         assert self.process.stdin

@@ -35,7 +35,7 @@ def open_client(url: str, env: Mapping[str, str]) -> httpx.AsyncClient:
     proxy_url = proxy_for(url, env)
     secure = url.startswith("https:") or (proxy_url or "").startswith("https:")
     # httpx insists on a context. For plain HTTP it gets an empty one, which costs nothing.
-    trust = _certificates(env) if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    trust = certificates(env) if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
         proxy = None
         if proxy_url:
@@ -72,7 +72,7 @@ def proxy_for(url: str, env: Mapping[str, str]) -> str | None:
     return proxy if "://" in proxy else f"http://{proxy}"
 
 
-def _certificates(env: Mapping[str, str]) -> ssl.SSLContext:
+def certificates(env: Mapping[str, str]) -> ssl.SSLContext:
     """The usual authorities, and those that the environment adds."""
     import httpx
 

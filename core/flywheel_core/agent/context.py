@@ -137,6 +137,8 @@ class Context:
         self._current_request.append((seq, said.text))
         parts: list[Text | Image] = [Text(said.text)]
         for file in said.attachments:
+            # Only a whole file is named by its bare path, and that is as good as reading it.
+            self.seen[file.name] = file.sha256
             parts.append(Text(f"[Flywheel] Attached: {file.name}\n{file.text}".rstrip("\n")))
             if file.image:
                 parts.append(file.image)

@@ -4,12 +4,12 @@ import argparse
 import os
 import sys
 from pathlib import Path
-from typing import Any
 
 from flywheel_core.agent.options import Options
 from flywheel_core.model.errors import ConfigError
 from flywheel_core.version import VERSION
 from flywheel_tui.cli import COMMANDS
+from flywheel_tui.commands.flags import add_model_flags, given_settings, settings_of
 
 _EXAMPLES = """\
 examples:
@@ -22,7 +22,6 @@ examples:
 exit codes: 0 finished; 1 no model answered, the checks ended red or a limit stopped
 the work; 2 bad usage, unreadable configuration or a refused session;
 130 interrupted"""
-_SETTING = "setting:"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -39,25 +38,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--output-format", choices=("text", "json", "stream-json"), help="of -p (default: text)")
     add("--plain", action="store_true", help="append-only text, for screen readers and pipes")
 
-    def setting(name: str, *flags: str, **details: Any) -> None:
-        add(*flags, dest=_SETTING + name, default=argparse.SUPPRESS, **details)
-
-    add = parser.add_argument_group("model").add_argument
-    setting("provider", "--backend", "--provider", metavar="NAME", help="see `flywheel doctor`")
-    setting("model", "--model", metavar="ID", help="the model's id")
-    setting("base_url", "--base-url", metavar="URL", help="the server's address")
-    setting("api_key", "--api-key", metavar="KEY", help="prefer `flywheel auth set`")
-    setting("local_only", "--local-only", action="store_true", help="never call a hosted model")
-    setting("enable_extended_thinking", "--thinking", action="store_true", help="let it reason")
-    setting("effort", "--effort", metavar="LEVEL", help="low, medium, high, xhigh or max")
-    setting("max_tokens", "--max-tokens", type=int, metavar="N", help="the longest reply")
-    setting("temperature", "--temperature", type=float, metavar="T", help="for sampling")
-    setting("lean", "--lean", action=argparse.BooleanOptionalAction, help="for small models")
-    setting("tool_calls", "--tool-calls", metavar="HOW", help="auto, native, text or schema")
-    setting("context_window", "--context-window", type=int, metavar="TOKENS", help="the window")
-    setting("seed", "--seed", type=int, metavar="N", help="for sampling")
+    add_model_flags(parser)
 
     add = parser.add_argument_group("permissions and limits").add_argument
+    setting = settings_of(add)
     modes = "plan, ask (default), edit or auto"
     setting("permission_mode", "--mode", "--permission-mode", metavar="MODE", help=modes)
     setting("max_turns", "--max-steps", type=int, metavar="N", help="model calls a turn (50)")
@@ -69,6 +53,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--worktree", metavar="NAME", help="work in a git worktree on branch flywheel/NAME")
 
     add = parser.add_argument_group("checks").add_argument
+    setting = settings_of(add)
     setting("verify_mode", "--verify-mode", metavar="MODE", help="off, on (default) or strict")
     setting("test_cmd", "--test-cmd", metavar="CMD", help="a test that must pass")
     setting("check_timeout", "--check-timeout", type=float, metavar="SECONDS", help="each (600)")
@@ -79,6 +64,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--trust-project-hooks", action="store_true", help="run the project's hooks")
 
     add = parser.add_argument_group("sessions and context").add_argument
+    setting = settings_of(add)
     add("-c", "--continue", dest="newest", action="store_true", help="resume the folder's newest")
     add("--resume", metavar="ID", help="resume a session; the start of its id will do")
     add("--fork", action="store_true", help="go on in a copy of the resumed session")
@@ -118,7 +104,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _options(args: argparse.Namespace) -> Options:
     env, cwd = dict(os.environ), Path.cwd()
-    flags = {k.removeprefix(_SETTING): v for k, v in vars(args).items() if k.startswith(_SETTING)}
+    flags = given_settings(args)
     if "add_dirs" in flags:
         flags["add_dirs"] = [os.path.abspath(os.path.expanduser(f)) for f in flags["add_dirs"]]
     if args.worktree is not None:

@@ -159,14 +159,11 @@ class Session:
                 self._turn, self.runtime.policy.read_only = None, False
 
         result = await self.exclusively("Starting", run_turn())
-        self._result = result or self._result
         if self.sandbox:
             self.sandbox = (await self.runtime.shell.sandbox()).label
         self.branch = self.runtime.project.branch()
         if result:
-            if result.error:
-                self.publish(Notice(result.error, "error"))
-            self.publish(TurnFinished(result))
+            self.conclude(result)
         if self._queue and (result is None or result.status != "done"):
             self.publish(Notice("Not sent: " + " / ".join(self._queue), "warning"))
             self._queue.clear()
@@ -175,6 +172,13 @@ class Session:
 
             return await offer_plan(self, result) or result
         return result
+
+    def conclude(self, result: Result) -> None:
+        """Show how a turn or /verify ended, and make it what `submit` returns."""
+        self._result = result
+        if result.error:
+            self.publish(Notice(result.error, "error"))
+        self.publish(TurnFinished(result))
 
     async def exclusively(self, activity: str, work: Coroutine[Any, Any, T]) -> T | None:
         """Do something that changes the conversation or the files. None if it was interrupted."""

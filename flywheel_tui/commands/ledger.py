@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import difflib
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import msgspec
 from flywheel_core.config.home import find_home
 from flywheel_core.ledger import store
 from flywheel_core.ledger.export import audit_export, export_session
+from flywheel_core.ledger.subagents import audit_subagents
 from flywheel_core.model.describe import describe_entry
 from flywheel_core.model.entries import Configured
 from flywheel_core.model.errors import ConfigError, SessionRefused
@@ -20,7 +22,10 @@ from flywheel_core.reports.transcript import entry_detail
 from flywheel_tui.commands.sessions import project_root
 from flywheel_tui.modes.wording import say
 
-_ID = "the start of a session's id (default: this folder's newest, or else the newest of all)"
+_ID = (
+    "the start of a session's id, with /N for its Nth subagent "
+    "(default: this folder's newest, or else the newest of all)"
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -61,6 +66,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _find(home: Path, prefix: str | None) -> str:
+    if run := re.fullmatch(r"(\w+)/(?:subagents/)?([0-9]+)", prefix or ""):
+        return store.subagent_id(store.find_session(home, run[1]), run[2])
     here = not prefix and store.list_sessions(home, project_root())
     return here[0].id if here else store.find_session(home, prefix)
 
@@ -101,7 +108,10 @@ def _verify(args: argparse.Namespace, home: Path) -> int:
         return 1
     sealed = "" if audit.fault else f", sealed by key {seal.fingerprint}"
     say(f"Session {session_id}: {audit}{sealed}")
-    return 1 if audit.fault else 0
+    runs = [] if exported else audit_subagents(home, session_id, audit.entries)
+    for each in runs:
+        say(f"Subagent {each.run.number} ({each.run.name}): {each}")
+    return 1 if audit.fault or any(each.fault for each in runs) else 0
 
 
 def _export(args: argparse.Namespace, home: Path) -> int:
@@ -152,7 +162,8 @@ def _harness(home: Path, prefix: str) -> Configured:
 def _erase(args: argparse.Namespace, home: Path) -> int:
     from flywheel_core.ledger.erase import entries_holding, erase
 
-    session_id, numbers = store.find_session(home, args.id), list(args.entries)
+    session_id = _find(home, args.id) if args.id else store.find_session(home, args.id)
+    found = {session_id: list(args.entries)}
     if args.matching:
         from getpass import getpass
 
@@ -160,11 +171,16 @@ def _erase(args: argparse.Namespace, home: Path) -> int:
         text = getpass("Text to erase: ") if os.isatty(0) else sys.stdin.read().strip()
         if not text:
             raise ConfigError("--matching reads the text to erase from standard input.")
-        numbers += entries_holding(store.audit_session(home, session_id).entries, text)
-    if not numbers:
+        entries = store.audit_session(home, session_id).entries
+        found[session_id] += entries_holding(entries, text)
+        for each in audit_subagents(home, session_id, entries):
+            found[each.run.ledger] = entries_holding(each.entries, text)
+    if not any(found.values()):
         raise ConfigError("No entry was named or matched, so nothing was erased.")
-    asyncio.run(erase(home, session_id, numbers, args.reason))
-    named = ", ".join(map(str, sorted(set(numbers))))
-    say(f"Erased {count(len(set(numbers)), 'payload')} of session {session_id}: {named}.")
+    for ledger_id, numbers in found.items():
+        if numbers:
+            asyncio.run(erase(home, ledger_id, numbers, args.reason))
+            named = ", ".join(map(str, sorted(set(numbers))))
+            say(f"Erased {count(len(set(numbers)), 'payload')} of session {ledger_id}: {named}.")
     say("Forks, exports and history.jsonl keep their own copies. Replace a leaked key as well.")
     return 0

@@ -6,7 +6,8 @@ from flywheel_core.agent import prompt
 from flywheel_core.agent.calls import close_open_calls
 from flywheel_core.agent.checks.provenance import provenance
 from flywheel_core.agent.runtime import Runtime
-from flywheel_core.agent.spend import total, usage_of
+from flywheel_core.agent.spend import model_calls, total
+from flywheel_core.ledger.subagents import subagent_runs
 from flywheel_core.model.entries import Replied, Told, TurnEnded, TurnStatus
 from flywheel_core.model.errors import StorageError
 from flywheel_core.model.result import Result
@@ -54,9 +55,9 @@ async def _end(
         test_verdict=test_verdict,
         provenance=shown,
         files_changed=tuple(sorted(changed)),
-        tokens=total(filter(None, map(usage_of, entries))),
+        tokens=total(call.usage for entry in entries for call in model_calls(entry) if call.usage),
         ledger_head=ledger.entries[-1].hash,
-        chain_ok=await ledger.intact(),
+        chain_ok=await ledger.intact() and all(run.chain_ok for run in subagent_runs(entries)),
         session_id=ledger.id,
         harness_config_sha256=harness,
         refused=tuple(dict.fromkeys(runtime.gate.refused)),

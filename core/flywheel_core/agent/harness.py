@@ -27,6 +27,7 @@ def harness_settings(runtime: Runtime) -> Json:
         },
         "memory_notes": runtime.preamble.material.memory,
         "skills": runtime.preamble.material.skills.hashes,
+        "agents": runtime.preamble.material.agents,
         "hooks": runtime.hooks.set.described,
         "verify_mode": settings.verify_mode,
         "verify": settings.verify,

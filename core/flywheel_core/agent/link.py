@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
+from copy import copy
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -51,6 +52,13 @@ class Link:
         self._connected_with: list[object] = []
         self._spent: float | None = 0.0
         """Estimated dollars in this run; None once a call could not be priced."""
+        self._payer = self
+
+    def sibling(self, settings: Callable[[], Settings]) -> "Link":
+        """A second connection, under the same limit on cost."""
+        link = copy(self)
+        link.info, link._model, link._settings = None, None, settings
+        return link
 
     async def connect(self, settings: Settings | None = None) -> "Model":
         """Connect, unless these settings already are. On failure the old model stays."""
@@ -78,18 +86,18 @@ class Link:
 
     async def reply(self, request: Request, publish: Publish) -> Completion:
         assert self._model, "a turn connects first"
-        limit = self._settings().max_cost
-        if limit and self._spent is None:
+        limit, payer = self._settings().max_cost, self._payer
+        if limit and payer._spent is None:
             raise LimitReached("Stopped: a call reported no usage, so --max-cost cannot be kept.")
-        if limit and self._spent and self._spent >= limit:
+        if limit and payer._spent and payer._spent >= limit:
             raise LimitReached(
-                f"Stopped at an estimated ${self._spent:.2f}; --max-cost is ${limit:.2f}."
+                f"Stopped at an estimated ${payer._spent:.2f}; --max-cost is ${limit:.2f}."
             )
         completion = await self._model.reply(request, publish)
         self.info = self._model.info
-        if limit and self._spent is not None and not self.info.local:
+        if limit and not self.info.local:
             price = await self._price(completion.usage) if completion.usage else None
-            self._spent = None if price is None else self._spent + price
+            payer._spent = None if price is None or payer._spent is None else payer._spent + price
         return completion
 
     async def _price(self, usage: Usage) -> float | None:

@@ -50,7 +50,7 @@ class Turn:
         try:
             close_open_calls(runtime, "Flywheel stopped before this call finished.")
             await runtime.begin_turn()
-            await record_request(runtime, request)
+            await self._take(request)
             await self._work()
             status = "checks_failed" if self.checks.failed else "done"
         except asyncio.CancelledError:
@@ -66,6 +66,9 @@ class Turn:
             status, error = "error", unexpected(bug)
         seconds = time.monotonic() - started
         return await end_turn(runtime, first, status, error, self._steps, seconds)
+
+    async def _take(self, request: UserRequest) -> None:
+        await record_request(self._runtime, request)
 
     async def _work(self) -> None:
         runtime = self._runtime
@@ -87,11 +90,13 @@ class Turn:
 
     async def _may_end(self, reply: Replied) -> bool:
         """A failing check or a Stop hook sends the model back to work."""
-        if await self.checks.settle():
-            return False
-        answer = await self._runtime.hooks.fire(
-            "Stop", stop_hook_active=self._sent_back > 0, last_assistant_message=reply.text
-        )
+        return not await self.checks.settle() and await self._hooks_agree(reply, "Stop")
+
+    async def _hooks_agree(
+        self, reply: Replied, event: str, match: str = "", **who: object
+    ) -> bool:
+        facts = {"stop_hook_active": self._sent_back > 0, "last_assistant_message": reply.text}
+        answer = await self._runtime.hooks.fire(event, match, **facts, **who)
         if answer.stop:
             self._runtime.publish(Notice(answer.stop))
         elif answer.blocked and self._sent_back == _SENT_BACK_AT_MOST:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from flywheel_core.agent.context import estimate_tokens
 from flywheel_core.agent.instructions import load_instructions
 from flywheel_core.agent.lean import LEAN_SYSTEM, is_lean, lean_tools
 from flywheel_core.agent.prompt import SYSTEM, system_prompt
+from flywheel_core.agent.subagents import subagent_tools
 from flywheel_core.extensions.skills import Skills, load_skills
 from flywheel_core.model.entries import Source
 from flywheel_core.model.events import Notice
@@ -24,6 +26,7 @@ from flywheel_core.tools.outline import Outline
 from flywheel_core.tools.remember import Remember
 from flywheel_core.tools.skill import LoadSkill
 from flywheel_core.tools.todo import SetTodos
+from flywheel_core.tools.web import web_tools
 
 if TYPE_CHECKING:
     from flywheel_core.agent.runtime import Runtime
@@ -38,6 +41,8 @@ class Material:
     instructions: str = ""
     memory: str = ""
     skills: Skills = field(default_factory=Skills)
+    agents: dict[str, str] = field(default_factory=dict)
+    """The hash of each subagent's definition, by name."""
 
 
 @dataclass(frozen=True)
@@ -58,27 +63,36 @@ async def current_preamble(runtime: Runtime) -> Preamble:
         return old
     material = old.material if old.system else await _gather(runtime)
     tools = lean_tools(material.tools) if lean else material.tools
-    skills = "" if lean else runtime.masker.mask(material.skills.prompt_text)
-    opening = LEAN_SYSTEM if lean else SYSTEM
+    return assemble(runtime, material, lean, LEAN_SYSTEM if lean else SYSTEM, tools)
+
+
+def assemble(
+    runtime: Runtime, material: Material, shape: object, opening: str, tools: Sequence[AnyTool]
+) -> Preamble:
+    loads_skills = any(tool.name == LoadSkill.name for tool in tools)
+    skills = runtime.masker.mask(material.skills.prompt_text) if loads_skills else ""
     system = system_prompt(opening, material.instructions, material.memory, skills)
     specs = tuple(tool.spec() for tool in tools)
     tokens = estimate_tokens(system) + len(msgspec.json.encode(specs)) // 4
-    return Preamble(material, lean, system, {tool.name: tool for tool in tools}, specs, tokens)
+    return Preamble(material, shape, system, {tool.name: tool for tool in tools}, specs, tokens)
 
 
 async def _gather(runtime: Runtime) -> Material:
-    tools, (instructions, sources), memory, skills = await asyncio.gather(
+    tools, (instructions, sources), memory, skills, (delegating, agents) = await asyncio.gather(
         _tools(runtime),
         _instructions(runtime),
         _memory(runtime),
         asyncio.to_thread(load_skills, runtime.project, runtime.home, runtime.hidden),
+        subagent_tools(runtime),
     )
     for notice in skills.notices:
         runtime.publish(Notice(notice, "warning"))
     if skills.items:
         tools.append(LoadSkill(skills))
     mask = runtime.masker.mask
-    return Material(tuple(tools), sources, mask(instructions), mask(memory), skills)
+    return Material(
+        (*tools, *delegating), sources, mask(instructions), mask(memory), skills, agents
+    )
 
 
 async def _tools(runtime: Runtime) -> list[AnyTool]:
@@ -88,6 +102,7 @@ async def _tools(runtime: Runtime) -> list[AnyTool]:
         Outline(runtime.env),
         *await command_tools(runtime.shell, runtime.jobs),
         SetTodos(),
+        *web_tools(runtime.settings, runtime.env, runtime.permitted),
     ]
     if runtime.settings.memory.enabled and runtime.options.save:
         tools.append(Remember(runtime.notes, runtime.shared_memory))

@@ -25,10 +25,10 @@ from flywheel_core.gate.pipeline import Gate
 from flywheel_core.gate.policy import Policy
 from flywheel_core.ledger.ledger import Ledger
 from flywheel_core.model import entries as e
-from flywheel_core.model.actions import Mode
+from flywheel_core.model.actions import Action, Mode, Verdict
 from flywheel_core.model.errors import StorageError
 from flywheel_core.model.events import JobsChanged, Publish, Recorded
-from flywheel_core.model.messages import Json, ModelInfo
+from flywheel_core.model.messages import Json, ModelInfo, ToolCall
 from flywheel_core.model.questions import Asker
 from flywheel_core.model.text import storable
 from flywheel_core.model.views import Job
@@ -95,8 +95,12 @@ class Runtime:
 
     def adopt(self, ledger: Ledger, state: State | None = None) -> None:
         """Make this the conversation. The caller closes the one before."""
-        self.ledger, self.state = ledger, state or State(ledger.entries)
         self.policy.always = ()
+        self._converse(ledger, state)
+
+    def _converse(self, ledger: Ledger, state: State | None) -> None:
+        """Set all that belongs to one conversation. A subagent has its own of these."""
+        self.ledger, self.state = ledger, state or State(ledger.entries)
         self.hooks = Hooks(
             self.setup.hooks, ledger, self.project, self.home, self.env, self.masker, self.publish,
             lambda: self.policy.mode,
@@ -135,6 +139,9 @@ class Runtime:
     async def begin_turn(self) -> None:
         self.gate.refused.clear()
         self.workspace.mark_turn()
+        await self._get_ready()
+
+    async def _get_ready(self) -> None:
         await self.link.connect()
         await self.link.check_price()
         await self.load_preamble()
@@ -162,6 +169,13 @@ class Runtime:
         if answer.context:
             self.ledger.append(e.Told(answer.context))
         return answer
+
+    async def permitted(self, action: Action, call_id: str) -> Verdict:
+        """Decide on an address that a call was redirected to."""
+        call = ToolCall(call_id, action.tool, {"url": action.url})
+        verdict, _ = await self.gate.decide(call, action)
+        await self.ledger.save()
+        return verdict
 
     def rewind(self, to: int) -> None:
         self.ledger.append(e.Rewound(to))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import astuple
 
 from flywheel_core.model import entries as e
+from flywheel_core.model.delegated import Delegated, Spent
 from flywheel_core.model.messages import Usage
 
 
@@ -25,8 +26,14 @@ def total(usages: Iterable[Usage]) -> Usage | None:
     return Usage(*(sum(values) if values else None for values in known))
 
 
-def usage_of(entry: e.Entry) -> Usage | None:
-    return entry.payload.usage if isinstance(entry.payload, e.Replied | e.Compacted) else None
+def model_calls(entry: e.Entry) -> tuple[Spent, ...]:
+    match call := entry.payload:
+        case e.Replied() | e.Compacted() if call.backend:
+            return (Spent(call.backend, call.model or "", call.usage, call.local),)
+        case Delegated():
+            return call.spent
+        case _:
+            return ()
 
 
 class Spend:
@@ -35,10 +42,11 @@ class Spend:
         self.tokens: int | None = None
 
     def apply(self, entry: e.Entry) -> None:
-        call = entry.payload
-        if not isinstance(call, e.Replied | e.Compacted) or not call.backend:
-            return
-        spend = self.by_model.setdefault((call.backend, call.model or ""), ModelSpend(call.local))
+        for call in model_calls(entry):
+            self._add(call)
+
+    def _add(self, call: Spent) -> None:
+        spend = self.by_model.setdefault((call.backend, call.model), ModelSpend(call.local))
         if call.usage is None:
             spend.uncounted += 1
         else:

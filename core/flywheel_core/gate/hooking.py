@@ -143,7 +143,7 @@ class Hooks:
     def _event(self, hook: Hook, fields: Json) -> bytes:
         mode, session = self._mode(), self._ledger.id
         common = {
-            "session_id": session,
+            "session_id": session.partition("/")[0],
             "transcript_path": storable(
                 str(store.session_folder(self._home, session) / store.LEDGER)
             ),
@@ -151,4 +151,6 @@ class Hooks:
             "permission_mode": CLAUDE_MODES[mode] if hook.source.claude else mode,
             "hook_event_name": hook.event,
         }
+        if "/" in session:
+            common["agent_id"] = session.replace("/subagents/", "-")
         return msgspec.json.encode(common | fields)

@@ -15,6 +15,7 @@ from flywheel_core.gate.rules import Rule, always_rules, save_rule
 from flywheel_core.gate.tool_hooks import Heard, Rewritten, ToolHooks
 from flywheel_core.ledger.ledger import Ledger
 from flywheel_core.model.actions import Action, Verdict
+from flywheel_core.model.delegated import Author
 from flywheel_core.model.describe import describe_changes
 from flywheel_core.model.entries import Cause, Changed, ChangeFailed, Decided
 from flywheel_core.model.errors import ToolError
@@ -136,7 +137,7 @@ class Gate:
 
         touch_up = await TouchUp.begin(workspace, action.targets[0])
         await self._hooks.report(hooks, call, outcome, heard)
-        if await touch_up.adopt(lambda change: commit(self._ledger, change, "tool", call.id)):
+        if await touch_up.adopt(lambda change: self._commit(change, "tool", call.id)):
             heard.context[f"A hook then changed {action.targets[0].path}. Read it again."] = None
         return outcome
 
@@ -246,8 +247,11 @@ class Gate:
                 return Verdict(False, "monitor", reason)
         return None
 
+    async def _commit(self, proposal: Proposal, cause: Cause, call_id: str) -> None:
+        await commit(self._ledger, proposal, cause, call_id)
+
     async def _apply_write(self, call: ToolCall, proposal: Proposal) -> None:
-        await commit(self._ledger, proposal, "tool", call.id)
+        await self._commit(proposal, "tool", call.id)
         if proposal.conflicts:
             raise ToolError(
                 f"{', '.join(proposal.conflicts)} was changed by someone else just now, so it was "
@@ -272,7 +276,7 @@ class Gate:
             try:
                 if not verdict.allowed:
                     raise ToolError(verdict.reason)
-                await commit(self._ledger, proposal, "command", call.id)
+                await self._commit(proposal, "command", call.id)
             except ToolError as error:
                 failed = True
                 news.append(f"All its changes were dropped ({describe_changes(proposal.changes)}).")
@@ -302,11 +306,12 @@ async def commit(
     cause: Cause,
     call_id: str | None = None,
     reverses: tuple[int, ...] = (),
+    author: Author | None = None,
 ) -> None:
     """Apply a change, with its entry durable first so that no crash leaves it off the record."""
 
     async def record_and_apply() -> None:
-        recorded = ledger.append(Changed(proposal.changes, cause, call_id, reverses))
+        recorded = ledger.append(Changed(proposal.changes, cause, call_id, reverses, author))
         try:
             await ledger.save()
             await proposal.apply()

@@ -13,7 +13,7 @@ from flywheel_core.ledger.ledger import Ledger
 from flywheel_core.model.entries import Entry, Erased
 from flywheel_core.model.errors import ConfigError
 
-_STRUCTURAL = ("session", "erasure", "rewind", "changes", "changes_failed")
+_STRUCTURAL = ("session", "erasure", "rewind", "changes", "changes_failed", "subagent")
 """Kinds that hold no outside text, and that undo and the conversation's shape depend on."""
 
 

@@ -15,6 +15,7 @@ from flywheel_core.ledger import store
 from flywheel_core.ledger.audit import audit_ledger
 from flywheel_core.ledger.chain import link, read_chain, relink, unexplained_erasures
 from flywheel_core.ledger.seal import own_public_key, sign
+from flywheel_core.ledger.subagents import audit_subagents, subagent_runs
 from flywheel_core.model import entries as e
 from flywheel_core.model.errors import SessionRefused, StorageError
 from flywheel_core.model.text import one_line
@@ -34,6 +35,7 @@ class Ledger:
         self.root = root
         self.entries: list[e.Entry] = []
         self.on_entry: Callable[[e.Entry], None] = lambda entry: None
+        self.unsaved_subagents: dict[int, Ledger] = {}
         self._home = home
         self._unwritten: list[bytes] = []
         self._file: int | None = None
@@ -50,6 +52,15 @@ class Ledger:
         ledger = cls(home, root)
         ledger.append(e.SessionStarted(ledger.id, VERSION, root, forked_from))
         return ledger
+
+    def begin_subagent(self) -> tuple[int, Ledger]:
+        """The next run's number, and its ledger, which is kept in this one's folder."""
+        number = len(subagent_runs(self.entries)) + 1
+        child = Ledger(self._home, self.root, store.subagent_id(self.id, number))
+        child.append(e.SessionStarted(child.id, VERSION, self.root))
+        if self._home is None:
+            self.unsaved_subagents[number] = child
+        return number, child
 
     @classmethod
     def fork(cls, home: Path | None, root: str, parent: str, entries: list[e.Entry]) -> Ledger:
@@ -216,9 +227,11 @@ class Ledger:
         if self._home and self._file is not None:
             try:
                 audit = await asyncio.to_thread(store.audit_session, self._home, self.id)
+                runs = await asyncio.to_thread(audit_subagents, self._home, self.id, audit.entries)
             except (SessionRefused, StorageError) as error:
                 return f"NOT verified: {error}"
-            return str(audit)
+            bad = (f"NOT verified: subagent {r.run.number}: {r.fault}" for r in runs if r.fault)
+            return next(bad, str(audit))
         chain = await asyncio.to_thread(read_chain, b"".join(self._unwritten))
         if chain.fault:
             return f"NOT verified: {chain.fault}."

@@ -38,6 +38,11 @@ def session_folder(home: Path, session_id: str) -> Path:
     return home / "sessions" / session_id
 
 
+def subagent_id(session_id: str, number: int | str) -> str:
+    """A subagent's ledger is read, sealed and erased like a session's, under this id."""
+    return f"{session_id}/subagents/{number}"
+
+
 def session_ids(home: Path) -> list[str]:
     """Every saved session, readable or not. A name with a dot is one still being created."""
     try:

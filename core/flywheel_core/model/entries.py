@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from flywheel_core.model.actions import Action, Mode, Verdict
 from flywheel_core.model.changes import ChangeSet
 from flywheel_core.model.checked import Checked
-from flywheel_core.model.delegated import Delegated
+from flywheel_core.model.delegated import Author, Delegated
 from flywheel_core.model.hooked import Hooked
 from flywheel_core.model.messages import Image, Json, ReplyPart, Stop, Text, ToolCall, Usage
 from flywheel_core.model.payload import BasePayload
@@ -117,6 +117,8 @@ class Changed(BasePayload, frozen=True, tag="changes"):
     call_id: str | None = None
     reverses: tuple[int, ...] = ()
     """The entries that an undo or redo takes back."""
+    author: Author | None = None
+    """The subagent that made it."""
 
 
 class ChangeFailed(BasePayload, frozen=True, tag="changes_failed"):

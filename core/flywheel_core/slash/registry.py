@@ -13,6 +13,7 @@ from flywheel_core.model.views import CommandInfo, Prose
 
 # Importing a module registers its commands.
 from flywheel_core.slash import (  # noqa: F401
+    agents,
     basics,
     changes,
     checks,

@@ -112,7 +112,7 @@ def _progress(event: ev.Event, output: str) -> str | None:
         case ev.Retrying():
             return event.line
         case ev.Recorded(entry=entry) if output == "text":
-            return entry_words(entry)
+            return entry_words(entry, with_output=True)
         case _:
             return None
 

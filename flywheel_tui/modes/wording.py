@@ -23,8 +23,11 @@ def complain(text: str) -> None:
     print(inert(text), file=sys.stderr, flush=True)
 
 
-def entry_words(entry: e.Entry) -> str | None:
-    """What to say of an entry as it happens, beside the conversation's own text."""
+def entry_words(entry: e.Entry, with_output: bool = False) -> str | None:
+    """What to say of an entry as it happens, beside the conversation's own text.
+
+    `with_output` is for a face that did not show a failing check's output as it came.
+    """
     match payload := entry.payload:
         case e.Called():
             return f"Tool call: {payload.name} {payload.summary}".rstrip()
@@ -36,6 +39,8 @@ def entry_words(entry: e.Entry) -> str | None:
             return f"Tool result: {payload.brief or one_line(payload.text)}"
         case e.Changed(cause="command"):
             return f"The command changed {describe_changes(payload.changes)}."
+        case Checked() if payload.red and payload.output and with_output:
+            return f"{payload.line}\n{payload.output}"
         case Checked():
             return payload.line
         case e.JobChanged():

@@ -35,6 +35,7 @@ async def _end(
     try:
         why = "The user interrupted." if status == "cancelled" else "The turn stopped."
         close_open_calls(runtime, why)
+        runtime.record_servers()
         if status == "cancelled":
             ledger.append(Told(prompt.INTERRUPTED))
         ledger.append(TurnEnded(status, steps, seconds, error, harness))

@@ -76,7 +76,7 @@ class Turn:
             await self._check_step_limit()
             while self._queue:
                 await record_request(runtime, UserRequest(self._queue.pop(0)), queued=True)
-            runtime.begin_step()
+            await runtime.begin_step()
             await compact_if_full(runtime)
             reply = await self._ask_model()
             if reply.calls:

@@ -59,11 +59,13 @@ class Preamble:
 async def current_preamble(runtime: Runtime) -> Preamble:
     old, info = runtime.preamble, runtime.link.info
     lean = info is not None and is_lean(runtime.settings, info)
-    if old.shape == lean:
+    shape = lean, runtime.servers.revision
+    if old.shape == shape:
         return old
     material = old.material if old.system else await _gather(runtime)
     tools = lean_tools(material.tools) if lean else material.tools
-    return assemble(runtime, material, lean, LEAN_SYSTEM if lean else SYSTEM, tools)
+    opening = LEAN_SYSTEM if lean else SYSTEM
+    return assemble(runtime, material, shape, opening, [*tools, *runtime.servers.tools()])
 
 
 def assemble(

@@ -49,4 +49,4 @@ async def _mentioned(runtime: Runtime, text: str) -> tuple[Attachment, ...]:
     files, notices = await attach_mentions(text, runtime.project, runtime.masker, allowed)
     for notice in notices:
         runtime.publish(Notice(notice, "warning"))
-    return files
+    return (*files, *await runtime.servers.attach(text))

@@ -14,6 +14,7 @@ from flywheel_core.agent.harness import configured, harness_settings
 from flywheel_core.agent.link import Link
 from flywheel_core.agent.options import Options
 from flywheel_core.agent.preamble import Preamble, current_preamble
+from flywheel_core.agent.servers import Servers
 from flywheel_core.agent.setup import Setup, read_setup
 from flywheel_core.agent.state import State
 from flywheel_core.config.home import find_home
@@ -63,6 +64,7 @@ class Runtime:
         self.jobs = Jobs(self.shell, self.masker, self._job_changed, publish)
         self.notes = Notes(self.home, self.project.root)
         self.link = Link(self.home, self.env, self.masker, lambda: self.settings, self.project)
+        self.servers = Servers(self)
         self.activity: str | None = None
         self.scratch: Path | None = None
         """The demo's sample folder, to be removed at the end."""
@@ -139,6 +141,9 @@ class Runtime:
     async def begin_turn(self) -> None:
         self.gate.refused.clear()
         self.workspace.mark_turn()
+        if not self.options.guided:
+            # A script has one chance to use their tools. A person need not wait for them.
+            await self.servers.ready()
         await self._get_ready()
 
     async def _get_ready(self) -> None:
@@ -150,11 +155,13 @@ class Runtime:
         if (self.state.latest("instructions") or e.Instructed(())) != instructed:
             self.ledger.append(instructed)
         self._tell("place", storable(prompt.place_note(self.project)))
-        self.begin_step()
+        await self.begin_step()
 
-    def begin_step(self) -> None:
+    async def begin_step(self) -> None:
         """Record what changed since the last request. Only here can a message join the context
         without coming between a request and its reply."""
+        await self.load_preamble()
+        self.record_servers()
         if (harness := harness_settings(self)) != self._harness:
             entry, last = configured(harness), self.state.latest("harness_config")
             if not isinstance(last, e.Configured) or last.sha256 != entry.sha256:
@@ -162,6 +169,10 @@ class Runtime:
             self._harness, self.harness_sha256 = harness, entry.sha256
         if note := prompt.mode_note(self.policy.mode, "mode" in self.state.context.told):
             self._tell("mode", note)
+
+    def record_servers(self) -> None:
+        for payload in self.servers.unrecorded():
+            self.ledger.append(payload)
 
     async def fire(self, event: str, match: str = "", **fields: object) -> HookAnswer:
         """Run the hooks for an event between steps, and pass what they add on to the model."""
@@ -251,6 +262,7 @@ class Runtime:
 
     async def close(self) -> None:
         try:
+            await self.servers.close()
             await self.jobs.close()
             await self.shell.close()
             await self.link.close()

@@ -105,6 +105,7 @@ async def move(session: Session, flags: dict[str, object]) -> None:
         runtime.adopt(old.ledger, old.state)
         old.adopt(unused)
     await close_runtime(old)
+    runtime.servers.start()
     session.paths, session.branch = None, runtime.project.branch()
     session.moved.set()
     session.publish(SettingsChanged())
@@ -121,6 +122,7 @@ async def start(session: Session) -> None:
         _announce(session)
         if session.options.offline:
             return
+        runtime.servers.start()
         await begin(session, "startup" if session.options.resume is None else "resume")
         if session.attended:
             from flywheel_core.slash.hooks import offer_import
@@ -136,7 +138,7 @@ async def start(session: Session) -> None:
 async def settle_trust(session: Session) -> bool:
     """Show what the project's own files ask for, and apply it after a yes. False if none do."""
     runtime = session.runtime
-    waiting = runtime.setup.withheld
+    waiting = (*runtime.setup.withheld, *runtime.servers.withheld)
     granted = [await _trusts(session, held) for held in waiting]
     if any(granted):
         await move(session, dict(runtime.flags))
@@ -158,8 +160,10 @@ async def _trusts(session: Session, held: Withheld) -> bool:
         if (await session.ask(question)).choice == "yes":
             await asyncio.to_thread(grant, session.runtime.home, held)
             return True
-    hooks = held in session.runtime.setup.hooks.withheld
-    how = "/trust" if session.attended else f"--trust-project{'-hooks' if hooks else ''}"
+    runtime = session.runtime
+    kinds = {"-hooks": runtime.setup.hooks.withheld, "-mcp": runtime.servers.withheld}
+    flag = "--trust-project" + next((name for name, files in kinds.items() if held in files), "")
+    how = "/trust" if session.attended else flag
     skipped = f"Skipped until you trust {held.path} ({how}): {'; '.join(held.lines)}"
     session.publish(Notice(skipped, "warning"))
     return False

@@ -31,6 +31,7 @@ async def refresh_settings(session: Session) -> None:
         return
     before = runtime.setup
     runtime.use(setup)
+    runtime.servers.start()
     for warning in setup.warnings:
         if warning not in before.warnings:
             session.publish(Notice(warning, "warning"))

@@ -20,6 +20,7 @@ from flywheel_core.slash import (  # noqa: F401
     context,
     custom,
     hooks,
+    mcp,
     models,
     modes,
     record,
@@ -42,6 +43,8 @@ async def run_command(session: Session, line: str, attachments: Sequence[Attachm
         await session.request(expanded.text, attachments, expanded.snippets)
     elif found:
         await _run_built_in(session, found, arguments)
+    elif prompt := await session.runtime.servers.expand(name, arguments):
+        await session.request(prompt, attachments)
     else:
         near = get_close_matches(name, [known.name for known in command_list(session)], 1)
         hint = f"Did you mean /{near[0]}?" if near else "/help lists them."
@@ -60,4 +63,4 @@ async def _run_built_in(session: Session, found: Command, arguments: str) -> Non
 def command_list(session: Session) -> tuple[CommandInfo, ...]:
     own = {info.name: info for info in custom.custom_commands(session) if info.name not in _ALIASES}
     built_in = (COMMANDS[name].info for name in sorted(COMMANDS.keys() - own.keys()))
-    return (*built_in, *own.values())
+    return (*built_in, *own.values(), *session.runtime.servers.commands())

@@ -129,7 +129,7 @@ def test_resizing_moves_the_panes_and_keeps_the_draft(start, server):
         terminal.wait_until(lambda: "╭─ Diff" in terminal.text and READY in terminal.lines[47])
         terminal.resize(60, 20)
         terminal.wait_until(lambda: "╭─ Diff" not in terminal.text and "edit" in terminal.lines[19])
-        terminal.wait_until(lambda: "❯ a draft" in terminal.text and "Diff" in terminal.lines[0])
+        terminal.wait_until(lambda: "❯ a draft" in terminal.text and "^R Diff" in terminal.lines[0])
         terminal.click("Diff")
         terminal.wait_for("+ new")
 

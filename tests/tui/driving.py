@@ -5,6 +5,7 @@ import re
 import time
 
 from textual import events
+from textual.widgets import Input
 
 PATIENCE = 60
 
@@ -44,12 +45,19 @@ async def send(app, text):
     await keys(app, list(text), "enter")
 
 
+async def settled(app, pilot):
+    """Wait until three looks at the screen, each after all messages were handled, are alike."""
+    looks = []
+    while len(looks) < 3 or not looks[-1] == looks[-2] == looks[-3]:
+        await pilot.pause(0.06)
+        looks.append([list(strip) for strip in app.screen._compositor.render_strips()])
+
+
 async def picture(app, pilot):
     """The screen as an SVG that names no host and no number of this run, once it is still."""
-    shots = []
-    while len(shots) < 3 or len(set(shots[-3:])) > 1:
-        await pilot.pause(0.06)
-        shots.append(screen_text(app))
+    for line in app.screen.query(Input):
+        line.cursor_blink = False
+    await settled(app, pilot)
     svg = app.export_screenshot(simplify=True)
     svg = re.sub(r"\s*@font-face \{.*?\}", "", svg, flags=re.S)
     svg = re.sub(r"\s*<!-- Generated with Rich.*?-->", "", svg)

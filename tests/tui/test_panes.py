@@ -218,3 +218,31 @@ async def test_a_tiny_terminal_breaks_nothing(open_app, server, project, size):
         await until(app, lambda: app.work.desk.has_keyboard)
         await keys(app, "down", "y")
         await until(app, (project / "a.txt").exists)
+
+
+async def test_a_job_shows_its_earlier_output_and_is_stopped_with_a_key(open_app, server):
+    server.add(call("run_background", cmd="echo $((6*7))00; sleep 600"), say("Started."))
+    async with open_app(permission_mode="auto") as app:
+        await send(app, "go")
+        await until(app, "Jobs 1/1")
+        await until(app, lambda: "4200" in app.session.job_output(app.session.jobs[0].id))
+        await keys(app, "ctrl+o")
+        await until(app, "4200")
+        await keys(app, "x")
+        await until(app, "Jobs 0/1")
+        assert app.session.jobs[0].state == "stopped"
+
+
+async def test_the_ledger_jumps_to_the_conversation(open_app, server):
+    server.add(say("\n\n".join(f"Paragraph {n}." for n in range(40))))
+    async with open_app() as app:
+        await send(app, "the very first request")
+        await until(app, "Done:")
+        await keys(app, "ctrl+l")
+        await until(app, "chain ok: ")
+        await keys(app, list("/very first"), "enter")
+        await until(
+            app, lambda: "Filter: very first" in screen_text(app) and not app.focused.typing
+        )
+        await keys(app, "o")
+        await until(app, "❯ the very first request")

@@ -1,11 +1,12 @@
 import asyncio
+import re
 
 import pytest
 from textual import events
 
 from flywheel_core.model.questions import Answer, Choice, Question
 from tests.support.model_server import call, say
-from tests.tui.driving import idle, keys, screen_text, send, until
+from tests.tui.driving import idle, keys, screen_text, send, settled, until
 from tests.tui.still import file_diff
 
 YES_NO = (Choice("yes", "Yes", "y"), Choice("no", "No", "n"))
@@ -82,15 +83,20 @@ async def test_all_of_a_long_command_and_diff_can_be_reached_with_the_choices_in
     async with open_app() as app:
         asking = await put(app, Question("permission", "?", YES_NO, command=command, diffs=(diff,)))
         await until(app, "there is more")
-        seen = ""
+        await settled(app, app.pilot)
+
+        def in_sight():
+            return set(re.findall(r"\w+-\d+;", screen_text(app)))
+
+        seen = in_sight()
         while "row-59;" not in seen:
-            before = screen_text(app)
-            assert " y  Yes" in before and "openai/scripted" in before.splitlines()[-1]
-            seen += before
+            text = screen_text(app)
+            assert " y  Yes" in text and "openai/scripted" in text.splitlines()[-1]
             await keys(app, "pagedown")
-            await until(app, lambda b=before: screen_text(app) != b or "row-59;" in b)
-        assert all(f"step-{n};" in seen for n in range(30))
-        assert all(f"row-{n};" in seen for n in range(60))
+            await until(app, lambda old=seen: in_sight() - old)
+            await settled(app, app.pilot)
+            seen |= in_sight()
+        assert len(seen) == 30 + 60
         await app.pilot.click("Choices", offset=(1, 0))
         assert await asking == Answer("yes")
 

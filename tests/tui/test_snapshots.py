@@ -12,7 +12,7 @@ from flywheel_core.model.questions import Choice, Question
 from flywheel_core.model.result import Result
 from flywheel_tui.tui.app import FlywheelApp
 from tests.support.programs import CHECKOUT
-from tests.tui.driving import keys, picture, until
+from tests.tui.driving import keys, picture, settled, until
 from tests.tui.still import DIFFS, StillSession
 
 
@@ -85,7 +85,7 @@ SCENES = {
     "text": (NAME, [list("SPRING10")], "SPRING10"),
     "secret": (KEY, [list("not-a-real-key")], "•••"),
     "help": (None, ["f1"], "Anywhere"),
-    "palette": (None, ["ctrl+p"], "Search for commands"),
+    "palette": (None, ["ctrl+p"], "Show tokens"),
 }
 
 
@@ -114,6 +114,7 @@ async def test_picture(scene, theme, size, snapshot, monkeypatch):
         if question:
             asking = asyncio.create_task(app.ask(question))
             await until(app, lambda: app.work.desk.has_keyboard)
+        await settled(app, pilot)
         for press in presses:
             await keys(app, press)
             await pilot.pause()

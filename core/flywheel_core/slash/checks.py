@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from hashlib import sha256
@@ -13,9 +14,8 @@ from flywheel_core.model.actions import Action, Target
 from flywheel_core.model.changes import FileDiff
 from flywheel_core.model.entries import Attachment, Told
 from flywheel_core.model.errors import FlywheelError
-from flywheel_core.model.events import Shown
+from flywheel_core.model.result import Result
 from flywheel_core.model.text import clip, storable
-from flywheel_core.model.views import Prose
 from flywheel_core.session.upkeep import refresh_settings
 from flywheel_core.slash.command import command
 
@@ -31,26 +31,35 @@ and a fix, the most serious first. Leave out matters of taste. If you find nothi
 
 
 @command("verify", "Run all of the project's checks now, tests too", activity="Checking")
-async def verify(session: Session, text: str) -> str:
+async def verify(session: Session, text: str) -> str | None:
     from flywheel_core.agent.checks.suite import Suite
 
     if text:
         raise FlywheelError("/verify takes no arguments. The verify setting names your own checks.")
     await refresh_settings(session)
-    runtime = session.runtime
-    first, suite = len(runtime.ledger.entries), Suite(runtime, 0, "everything")
+    runtime, ledger, started = session.runtime, session.runtime.ledger, time.monotonic()
+    first, suite = len(ledger.entries), Suite(runtime, 0, "everything")
     if not (results := await suite.run()):
         return "No checks were found here. The verify setting or --test-cmd names one."
-    found, _ = await provenance(runtime, first, changes_from=0)
-    kinds = {"Verified": found.verified, "Observed": found.observed, "Believed": found.believed}
-    report = "\n".join(f"{kind}: {line}" for kind, lines in kinds.items() for line in lines)
-    if not suite.is_red(results):
-        return report
     if told := failures(results):
-        runtime.ledger.append(Told(f"The user ran the project's checks.\n\n{told}"))
-    await runtime.ledger.seal()
-    session.publish(Shown(Prose(report)))
-    raise FlywheelError("Checks failed.")
+        ledger.append(Told(f"The user ran the project's checks.\n\n{told}"))
+    if ledger.saved:
+        await ledger.seal()
+    found, test_verdict = await provenance(runtime, first, changes_from=0)
+    report = (f"{each.line}\n{each.output * each.red}".rstrip() for each in results)
+    session.conclude(
+        Result(
+            status="checks_failed" if suite.is_red(results) else "done",
+            final="\n".join(report),
+            seconds=round(time.monotonic() - started, 3),
+            test_verdict=test_verdict,
+            provenance=found,
+            ledger_head=ledger.entries[-1].hash,
+            chain_ok=await ledger.intact(),
+            session_id=ledger.id,
+        )
+    )
+    return None
 
 
 @command("review", "Have the model review the current diff, read-only", "[FILE|FOCUS]")

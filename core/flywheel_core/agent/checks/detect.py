@@ -20,6 +20,7 @@ from flywheel_core.model.text import storable
 from flywheel_core.workspace.listing import list_files
 from flywheel_core.workspace.project import Project
 
+TEST_FLAG = "--test-cmd"
 MOST_SUB_PROJECTS = 20
 _MARKERS: dict[Language, tuple[str, ...]] = {
     "python": (
@@ -71,8 +72,9 @@ class Check:
 
 
 def named(command: str, by: str) -> Check:
-    tests = by == "--test-cmd" or _NAMES_TESTS.search(command)
-    return Check(command.strip(), "test" if tests else "other", named_by=by)
+    role: Role = "build" if re.search(r"\b(build|compile)\b", command) else "other"
+    tests = by == TEST_FLAG or _NAMES_TESTS.search(command)
+    return Check(command.strip(), "test" if tests else role, named_by=by)
 
 
 def quote(word: str) -> str:
@@ -80,8 +82,9 @@ def quote(word: str) -> str:
 
 
 class Detector:
-    def __init__(self, project: Project, env: Mapping[str, str]) -> None:
-        self._project, self._env = project, env
+    def __init__(self, project: Project, env: Mapping[str, str], tests: bool = True) -> None:
+        """Without `tests` it finds only the quick checks, and need not list the project."""
+        self._project, self._env, self._tests = project, env, tests
         self._checks_in = cache(self._find_in)
         self._names = cache(_names)
         self._files = cache(lambda folder: list_files(project, folder, env))
@@ -139,14 +142,14 @@ class Detector:
         if "make" in present:
             # Beside a language's own tools, `make build` more often packages than checks.
             taken = {c.role for c in found if not c.missing}
-            taken |= {"build"} if present - {"make"} and language not in (None, "make") else set()
+            taken |= {"build"} if found or language in present - {"make"} else set()
             made = [
                 self._check(folder, "make", *r) for r in self._make(folder) if r[0] not in taken
             ]
             found = [
                 c for c in found if not (c.missing and c.role in {m.role for m in made})
             ] + made
-        return tuple(found)
+        return tuple(check for check in found if self._tests or check.role != "test")
 
     def _check(
         self, folder: Path, language: Language, role: Role, command: str, missing: str
@@ -172,7 +175,7 @@ class Detector:
             """It is configured, or named as a dependency, here or above."""
             if self._upward(folder, f"{tool}.toml", f".{tool}.toml", f"{tool}.ini", f".{tool}.ini"):
                 return True
-            mention = re.compile(rf"""(?m)^[^#\n]*?(?:^|["'\[]|tool\.|^\s+){tool}(?![\w-])""")
+            mention = re.compile(rf"""(?m)^[^#\n]*?(?:^|["'\[]|tool\.|^[ \t]+){tool}(?![\w-])""")
             return any(
                 mention.search(read_text(each / name))
                 for each in self._above(folder)
@@ -184,14 +187,17 @@ class Detector:
             yield "lint", *self._python_tool(folder, "ruff", "check --output-format concise .")
         if uses("mypy"):
             own = _toml(folder / "pyproject.toml").get("tool", {})
-            own = own.get("mypy", {}) if isinstance(own, dict) else {}
+            own = own.get("mypy") if isinstance(own, dict) else None
+            own = own if isinstance(own, dict) else {}
             ini = "".join(read_text(folder / n) for n in ("mypy.ini", ".mypy.ini"))
             ini += read_text(folder / "setup.cfg").partition("[mypy]")[2].partition("\n[")[0]
             targets = any(key in own for key in ("files", "packages", "modules")) or re.search(
                 r"(?m)^(files|packages|modules)\s*[=:]", ini
             )
             yield "types", *self._python_tool(folder, "mypy", "" if targets else ".")
-        if any(_PYTHON_TEST.fullmatch(name_of(file)) for file in self._files(folder)):
+        if self._tests and any(
+            _PYTHON_TEST.fullmatch(name_of(file)) for file in self._files(folder)
+        ):
             yield "test", *self._python_tool(folder, "pytest", "-q --tb=short")
 
     def _python_tool(self, folder: Path, tool: str, arguments: str) -> tuple[str, str]:
@@ -236,8 +242,8 @@ class Detector:
             program = _relative(own, folder) if own else "tsc"
             command = f"{program} {'--build' if refers else '--noEmit'} --pretty false"
             yield "types", command, "" if own else (needs and missing) or self._lacks("tsc")
-        if not manifest and "package.json" in self._names(folder):
-            # It is unreadable, or empty. The package manager says which.
+        if not manifest and read_text(folder / "package.json").strip("{} \n"):
+            # It does not parse. Asked to list its scripts, npm says why.
             yield "build", "npm run", self._lacks("npm")
 
     def _package_manager(self, folder: Path) -> str:
@@ -262,7 +268,7 @@ class Detector:
         missing = self._lacks("go")
         yield "build", f"go build -o {os.devnull} ./...", missing
         yield "lint", "go vet ./...", missing
-        if any(file.endswith("_test.go") for file in self._files(folder)):
+        if self._tests and any(file.endswith("_test.go") for file in self._files(folder)):
             yield "test", "go test ./...", missing
 
     def _make(self, folder: Path) -> Iterator[tuple[Role, str, str]]:

@@ -19,6 +19,7 @@ _NO_PROBLEM = re.compile(
     r"|\.\.\. (?:ok|ignored|skipped.*)$|\bPASSED\b|%\]$"
     r"|^(?:(?!error).)*?(?:\bwarning|: note)\b"
 )
+_QUOTED = re.compile(r"^\s*\d*\s*\||^\s*--> |^\s*= |: note: |^\s+at ")
 _TOTAL = re.compile(
     r"(?i)\b(\d{1,9}) (?:previous )?(?:errors?|failed|failures?|failing|problems?|fixable)\b"
     r"|^[#ℹ] fail (\d{1,9})|\b(?:failures|errors)=(\d{1,9})"
@@ -29,8 +30,8 @@ _VARYING = re.compile(
     r"|\d{4}-\d\d-\d\d[T ][\d:_.]+|0x[0-9a-f]+|\b[0-9a-f]{12,}\b|/tmp/\S+|[=_-]{3,}"
 )
 _MISSING = re.compile(
-    r"(?m)(?P<a>[^\s:]+): (?:command )?not found$|^(?:\S*sh|g?make\S*|env): (?:line \d+: )?"
-    r"(?P<b>[^\s:]+): No such file or directory$|^'(?P<c>[^']+)' is not recognized as an"
+    r"(?m)^(?:\S*sh|g?make\S*|env): (?:(?:line )?\d+: )?(?P<a>[^\s:]+): "
+    r"(?:(?:command )?not found|No such file or directory)$|^'(?P<c>[^']+)' is not recognized as an"
     r"|^\S*python[\d.]*(?:\.exe)?: No module named (?P<d>\S+)$"
     r"|^error: Failed to spawn: `(?P<e>[^`]+)"
     r"|^error: no such command: `(?P<f>[^`]+)|^error: '(?P<g>[^']+)' is not installed for the"
@@ -82,6 +83,12 @@ def excerpt(lines: list[str], room: int, new: Collection[int] | None = None) -> 
     """
     problems = [number for number, _ in _problems(lines)]
     old = set() if new is None else set(problems).difference(new)
+    for number in sorted(old):
+        # The source and notes that are quoted under it go with it.
+        while number + 1 < len(lines) and number + 1 not in old:
+            if not _QUOTED.search(lines[number := number + 1]):
+                break
+            old.add(number)
     whole = "\n".join(lines).strip("\n")
     if not old and (len(whole) <= room or not problems):
         return whole if len(whole) <= room else clip(whole, room)

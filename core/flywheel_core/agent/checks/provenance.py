@@ -82,8 +82,11 @@ def _doubt(path: str, verified: Sequence[Checked], others: Sequence[Checked], of
 
 def _test_verdict(checks: Sequence[Checked], verified: Sequence[Checked]) -> TestVerdict:
     tests = [check for check in checks if check.role == "test"]
+    tests = [test for test in tests if test.required] or tests
     if any(test.verdict == "failed" for test in tests):
         return "failed"
+    # Beside a test that the user named, a detected one that could not run decides nothing.
+    tests = [test for test in tests if test.language == "any"] or tests
     return "passed" if tests and all(test in verified for test in tests) else "not_run"
 
 

@@ -47,6 +47,12 @@ class Ran:
     built: tuple[str, ...] = ()
 
 
+def after(builds: Sequence[str], command: str) -> str:
+    """One command that runs `builds` in silence first, whatever comes of them."""
+    form = "({}) >nul 2>&1 & " if sys.platform == "win32" else "({}\n) >/dev/null 2>&1\n"
+    return "".join(map(form.format, builds)) + command
+
+
 class Runner:
     def __init__(self, runtime: Runtime, command: str, show: Callable[[str], None] | None) -> None:
         self._runtime, self._command, self._show = runtime, native(command), show

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Literal
 from msgspec.structs import replace
 
 from flywheel_core.agent.checks import approval, findings, tampering
-from flywheel_core.agent.checks.detect import Check, Detector, named
+from flywheel_core.agent.checks.detect import TEST_FLAG, Check, Detector, named
 from flywheel_core.agent.checks.files import changed_paths, few
 from flywheel_core.agent.checks.provenance import tree_now
-from flywheel_core.agent.checks.running import Ran, Runner
+from flywheel_core.agent.checks.running import Ran, Runner, after
 from flywheel_core.agent.checks.views import starting_bytes
 from flywheel_core.model.changes import ChangeSet
 from flywheel_core.model.checked import CHECK_ID, Checked
@@ -39,7 +39,8 @@ class Suite:
         self.skipped = False
         self._runtime, self._first, self._reach = runtime, first, reach
         self._failed: list[Check] = []
-        self._baselines: dict[Check, Ran | None] = {}
+        self._builds: list[Check] = []
+        self._baselines: dict[Check, Ran] = {}
         self._running: asyncio.Task[Checked] | None = None
 
     @property
@@ -54,9 +55,12 @@ class Suite:
                 await approval.ask_once(runtime, checks, again=self._reach == "everything")
             results = []
             for check in checks:
-                result = await self._attempt(check, len(checks))
-                runtime.ledger.append(self._safe(result))
-                results.append(self._safe(result))
+                result = self._safe(await self._attempt(check, len(checks)))
+                runtime.ledger.append(result)
+                results.append(result)
+                builds = check.role == "build" or (check.role == "other" and result.built)
+                if builds and result.verdict != "not_run" and check not in self._builds:
+                    self._builds.append(check)
                 if result.red and check not in self._failed:
                     self._failed.append(check)
             return results
@@ -85,13 +89,12 @@ class Suite:
                 given = [settings.verify] if isinstance(settings.verify, str) else settings.verify
                 checks = [named(each, "the verify setting") for each in given if each.strip()]
             else:
-                detector = Detector(runtime.project, runtime.env)
+                detector = Detector(runtime.project, runtime.env, tests=self._reach != "on")
                 checks = (detector.for_everything if everything else detector.for_paths)(changed)
-                checks = [c for c in checks if c.role != "test" or self._reach != "on"]
         # Removing what a failed check was detected by does not get rid of it.
         checks = [*checks, *self._failed]
         if (settings.test_cmd or "").strip():
-            test = named(settings.test_cmd or "", "--test-cmd")
+            test = named(settings.test_cmd or "", TEST_FLAG)
             checks = [*(check for check in checks if check.command != test.command), test]
         return list(dict.fromkeys(checks))
 
@@ -105,7 +108,7 @@ class Suite:
     async def _attempt(self, check: Check, among: int) -> Checked:
         runtime = self._runtime
         call_id = f"{CHECK_ID}{len(runtime.ledger.entries) + 1}"
-        required = check.named_by == "--test-cmd" or self._reach == "strict"
+        required = check.named_by == TEST_FLAG or self._reach == "strict"
         blank = Checked(
             call_id, check.command, "not_run", check.role, check.language, check.folder, required
         )
@@ -200,17 +203,20 @@ class Suite:
         if self._reach == "everything" or not changed_paths(self._sets):
             return None
         if check not in self._baselines:
+            # A test may run what an earlier check built, which by now is of the new bytes.
+            builds = [each.command for each in self._builds if each != check]
+            command = after(builds if check.role in ("test", "other") else (), check.command)
             with runtime.doing(f"Comparing with the start of the turn: {self._label(check)}"):
                 try:
                     start = await starting_bytes(runtime.workspace, self._sets)
-                    before = await Runner(runtime, check.command, None).on_the_start(start)
+                    before = await Runner(runtime, command, None).on_the_start(start)
                 except (ToolError, OSError):
                     return None
             self._baselines[check] = before
         return self._baselines[check]
 
     async def _remarks(self, check: Check, ran: Ran) -> tuple[str, ...]:
-        files = await tampering.edited_files(self._runtime.workspace, self._sets)
+        files = await tampering.edited_files(self._runtime.workspace, self._sets, check)
         remarks = await asyncio.to_thread(tampering.remarks, check, files)
         if ran.rewrote:
             own = f"it first rewrote {few(ran.rewrote)}, and that change was dropped"

@@ -1,6 +1,5 @@
 """What a change did to the tests, or to a check's own rules. A pass says less after that."""
 
-import asyncio
 import json
 import re
 import tomllib
@@ -17,7 +16,6 @@ from flywheel_core.agent.checks.files import (
     is_file,
     is_under,
     language_of,
-    name_of,
     net_changes,
 )
 from flywheel_core.model.changes import ChangeSet, FileState
@@ -43,7 +41,7 @@ _SILENCE = re.compile(
     r"\bnoqa\b|type: ?ignore|# mypy: |@ts-(ignore|nocheck|expect-error)|eslint-disable"
     r"|biome-ignore|#!?\[(allow|expect)\(|//nolint"
 )
-_RUNS = r"(^|[;&|(\n]\s*|\b(?:(?:ba|z)?sh|python[\d.]*|node) )(\./)?"
+_RUNS = r"(^|[;&|(\n]\s*|(?<![\w.])(?:(?:ba|z)?sh|python[\d.]*|node) )(\./)?"
 _TOOLS = ("ruff", "mypy", "pytest")
 _IN_PACKAGE = ("scripts", "jest", "mocha", "ava", "eslintConfig")
 
@@ -56,30 +54,31 @@ class Edited(NamedTuple):
     after: str | None
 
 
-async def edited_files(workspace: Workspace, sets: Sequence[ChangeSet]) -> list[Edited]:
+async def edited_files(
+    workspace: Workspace, sets: Sequence[ChangeSet], check: Check
+) -> list[Edited]:
+    """Those that could be tests, source or configuration."""
+
     async def text(state: FileState | None) -> str | None:
         if state is None or not is_file(state):
             return None
         return as_text(await workspace.read_blob(state.sha256) or b"")
 
-    changes = [
-        change
-        for change in net_changes(sets).values()
-        if is_file(change.before) or is_file(change.after)
+    return [
+        Edited(path, await text(change.before), await text(change.after))
+        for path, change in net_changes(sets).items()
+        if (is_file(change.before) or is_file(change.after))
+        and (language_of(path) or _TEST_PATH.search(path) or path in check.command)
     ]
-    found = []
-    for change in changes:
-        found.append(
-            Edited(change.path, *await asyncio.gather(*map(text, (change.before, change.after))))
-        )
-    return found
 
 
 def remarks(check: Check, files: Sequence[Edited]) -> tuple[str, ...]:
     found: defaultdict[str, list[str]] = defaultdict(list)
     # A test that moved to another file was not removed.
     gained = Counter(
-        name for file in files for name in (_tests(file, 2) - _tests(file, 1)).elements()
+        name
+        for file in files
+        for name in (_tests(file.path, file.after) - _tests(file.path, file.before)).elements()
     )
     for file in files:
         if _configures(check, file):
@@ -98,7 +97,7 @@ def _of_file(check: Check, file: Edited, gained: Counter[str]) -> Iterator[tuple
     old, new = _test_code(path, file.before), _test_code(path, file.after)
     if old == new:
         return
-    lost = _tests(file, 1) - _tests(file, 2)
+    lost = _tests(file.path, file.before) - _tests(file.path, file.after)
     removed = lost - gained
     gained -= lost
     if removed:
@@ -118,8 +117,8 @@ def _test_code(path: str, text: str | None) -> str | None:
     return text[inline.start() :] if inline else None
 
 
-def _tests(file: Edited, side: int) -> Counter[str]:
-    code = _test_code(file.path, file.before if side == 1 else file.after) or ""
+def _tests(path: str, text: str | None) -> Counter[str]:
+    code = _test_code(path, text) or ""
     return Counter(match[match.lastindex or 0] for match in _TEST_NAME.finditer(code))
 
 
@@ -129,10 +128,10 @@ def _grew(pattern: re.Pattern[str], before: str, after: str) -> bool:
 
 def _configures(check: Check, file: Edited) -> bool:
     folder, _, name = file.path.rpartition("/")
-    if check.named_by and not _TEST_PATH.search(file.path):
-        # Such as ./check.sh. A source file that it is merely given is not its script.
-        if re.search(rf"{_RUNS}{re.escape(file.path)}(?!\S)", check.command):
-            return True
+    # Such as ./check.sh. A source file that a check is merely given is not its script.
+    script = check.named_by and re.search(rf"{_RUNS}{re.escape(file.path)}(?!\S)", check.command)
+    if script and not _TEST_PATH.search(file.path):
+        return True
     related = is_under(file.path, check.folder) or is_under(check.folder, folder)
     if check.language != "any" and not related:
         return False
@@ -144,7 +143,7 @@ def _configures(check: Check, file: Edited) -> bool:
         return False
     if own := next((t for t in _TOOLS if t in name.replace("conftest", "pytest")), None):
         return own in (tools or _TOOLS)
-    return _settings(name_of(file.path), file.before, tools) != _settings(name, file.after, tools)
+    return _settings(name, file.before, tools) != _settings(name, file.after, tools)
 
 
 def _settings(name: str, text: str | None, tools: Sequence[str]) -> object:

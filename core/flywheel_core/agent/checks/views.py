@@ -97,9 +97,12 @@ def copy_project(
     seed(root, copy, start, overlay=False)
     for path in (entry for folder in folders for entry in folder.iterdir()):
         place = copy / path.relative_to(root)
-        built = path.name == ".git" or (is_build_output(path.name) and path.name not in _INSTALLED)
-        if wanted(path) and not built and not os.path.lexists(place):
+        if not wanted(path) or path.name == ".git" or os.path.lexists(place):
+            continue
+        if path.name in _INSTALLED or not is_build_output(path.name):
             place.symlink_to(path, path.is_dir())
+        elif path.is_dir():
+            place.mkdir()
 
 
 def _is_covered(folder: Path, start: Start) -> bool:

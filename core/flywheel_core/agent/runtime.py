@@ -18,6 +18,7 @@ from flywheel_core.agent.servers import Servers
 from flywheel_core.agent.setup import Setup, read_setup
 from flywheel_core.agent.state import State
 from flywheel_core.config.home import find_home
+from flywheel_core.config.loader import Loaded
 from flywheel_core.config.masking import Masker
 from flywheel_core.config.memory import Notes
 from flywheel_core.config.settings import Settings
@@ -72,8 +73,12 @@ class Runtime:
         self.adopt(self.new_ledger())
 
     @property
+    def loaded(self) -> Loaded:
+        return self.setup.loaded
+
+    @property
     def settings(self) -> Settings:
-        return self.setup.loaded.settings
+        return self.loaded.settings
 
     @property
     def model(self) -> ModelInfo:

@@ -77,6 +77,10 @@ def _changes(session: Saved) -> Iterator[tuple[e.Entry, Origin]]:
                 request = _ERASED
             case None if entry.kind == "reply":
                 model, approvals = _ERASED, {}
+            case e.Changed(author=author) if author and entry.seq not in skipped:
+                who = one_line(f"{author.model} as the subagent {author.name}")
+                approval = one_line(author.approval, 200)
+                yield entry, Origin(request, who, approval, session.id, entry.seq)
             case payload if entry.kind == "changes" and entry.seq not in skipped:
                 approval = approvals.get(getattr(payload, "call_id", None), _ERASED)
                 yield entry, Origin(request, model, approval, session.id, entry.seq)

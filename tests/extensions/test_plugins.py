@@ -131,6 +131,15 @@ def test_links_are_copied_from_within_and_refused_to_the_outside(home, tmp_path,
         install_plugin(home, spelled)
 
 
+def test_odd_names_and_texts_install(home, tmp_path):
+    names = ["Icon\r", "a:b", "c\\..\\d", "9.41\u202fAM.png", "caf\udce9"]
+    commit(tmp_path / "kit", KIT | dict.fromkeys(names, "x"))
+    source = {"source": "url", "url": str(tmp_path / "kit")}
+    market(home, tmp_path / "shop", {"name": "kit", "description": "\ud83d", "source": source})
+    install_plugin(home, "kit")
+    assert all((installed_plugins(home)[0].root / name).is_file() for name in names)
+
+
 def test_a_folder_with_uncommitted_changes_claims_no_commit(home, tmp_path):
     commit(tmp_path / "kit", KIT)
     install_plugin(home, lay_out(tmp_path / "kit", {"commands/new.md": "New"}))

@@ -127,7 +127,11 @@ class _Fetcher(Git):
 
 def _write(tree: Mapping[str, Committed], data: Mapping[str, bytes], top: Path, place: str) -> None:
     """Folders first and links last, so that nothing is ever written through a link."""
-    paths = {name: inside(top, name, place) for name in tree}
+    paths = {name: top / name for name in tree}
+    if any(
+        Path(name).anchor or ".." in path.parts[len(top.parts) :] for name, path in paths.items()
+    ):
+        raise ConfigError(f"{place} holds a path that leads outside it. Tell its author.")
     for folder in {path.parent for path in paths.values()}:
         private_dir(folder)
     for name, file in sorted(tree.items(), key=lambda item: item[1].mode == _LINK):

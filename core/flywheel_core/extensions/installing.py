@@ -1,5 +1,6 @@
 """Installing, updating and removing plugins. A plugin is copied, then shown, then moved in."""
 
+import json
 import re
 import shutil
 from collections.abc import Iterator, Mapping
@@ -34,7 +35,7 @@ from flywheel_core.extensions.marketplaces import (
 )
 from flywheel_core.extensions.plugin import Plugin, checked_name, read_manifest, read_plugin
 from flywheel_core.model.errors import ConfigError
-from flywheel_core.model.text import count, one_line
+from flywheel_core.model.text import count, one_line, storable
 
 _MOST_CHANGES = 60
 
@@ -139,7 +140,8 @@ def remove_plugin(home: Path, text: str) -> str:
 
 def _offer(wanted: Wanted, home: Path, copy: Path, commit: str) -> Offer:
     entry = wanted.entry.fields if wanted.entry else {}
-    entry = {key: value for key, value in entry.items() if key != "source"}
+    entry = json.loads(storable(json.dumps(entry, ensure_ascii=False)))
+    entry.pop("source", None)
     name = wanted.name or _own_name(copy, wanted.origin)
     plugin = read_plugin(name, copy, data_folder(home, name), entry)
     adds, files = contents(plugin), fingerprints(copy)

@@ -9,13 +9,15 @@ from typing import Any
 from flywheel_core.extensions.hooks.hook import Source
 from flywheel_core.extensions.hooks.parsing import HookReader
 from flywheel_core.extensions.installed import Record, open_plugin, read_records
-from flywheel_core.extensions.places import plugin_files
+from flywheel_core.extensions.places import Kind, plugin_files
 from flywheel_core.extensions.plugin import Plugin
 from flywheel_core.extensions.prompts import read_prompt
 from flywheel_core.extensions.template import snippets_in
 from flywheel_core.model.errors import ConfigError
 from flywheel_core.model.text import count, one_line
 from flywheel_core.model.views import Table
+
+_KINDS: tuple[Kind, ...] = ("commands", "skills", "agents")
 
 
 def plugin_table(home: Path) -> Table | str:
@@ -47,7 +49,7 @@ def contents(plugin: Plugin) -> list[str]:
         # A fault found here would otherwise stop every session from starting.
         reader = HookReader(Source(source, "plugin", True), lambda *_, at=source: at, skipped)
         reader.read(data["hooks"])
-    for kind in ("commands", "skills", "agents"):
+    for kind in _KINDS:
         names = []
         for found in plugin_files(kind, plugin):
             try:

@@ -20,7 +20,7 @@ from flywheel_core.extensions.folders import inside, real
 from flywheel_core.extensions.installed import Origin
 from flywheel_core.extensions.plugin import checked_name
 from flywheel_core.model.errors import ConfigError
-from flywheel_core.model.text import one_line
+from flywheel_core.model.text import one_line, storable
 
 CATALOGUE = ".claude-plugin/marketplace.json"
 MAX_BYTES = 4 * 1024 * 1024
@@ -100,6 +100,8 @@ def typed_origin(text: str, cwd: Path, env: Mapping[str, str]) -> Origin | None:
     if os.path.isfile(path) and path.parent.name == ".claude-plugin":
         path = path.parent.parent
     if text and os.path.isdir(path):
+        if storable(str(real(path))) != str(real(path)):
+            raise ConfigError(f"The path of {one_line(text, 300)} is not UTF-8. Rename it.")
         bare = (path / "HEAD").is_file() and (path / "objects").is_dir()
         return Origin(url=str(real(path))) if bare else Origin(folder=str(real(path)))
     url, _, ref = text.partition("#")
@@ -210,7 +212,7 @@ def _read(root: Path, listed: Listed, name: str | None) -> Marketplace:
     except ConfigError as error:
         raise ConfigError(str(error).replace(str(root), str(listed.origin))) from None
     entries: dict[str, Entry] = {}
-    notices = []
+    notices: list[str] = []
     for index, fields in enumerate(plugins):
         try:
             plugin = checked_name(fields.get("name") if isinstance(fields, dict) else "", "skipped")

@@ -63,9 +63,11 @@ class Plugin:
 
 def checked_name(name: object, place: str) -> str:
     """A plugin's or a marketplace's name, in lower case."""
+    if not name:
+        raise ConfigError(f'{place}: "name" is missing. Add it.')
     if not isinstance(name, str) or not _NAME.fullmatch(name):
         raise ConfigError(
-            f'{place}: "{one_line(str(name or ""))}" cannot be a name. '
+            f'{place}: "{one_line(str(name))}" cannot be a name. '
             "Use up to 80 letters, digits, dots, dashes and underscores."
         )
     return name.lower()

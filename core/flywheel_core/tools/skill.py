@@ -19,6 +19,7 @@ from flywheel_core.model.errors import ToolError
 from flywheel_core.model.text import count, native, one_line, storable
 from flywheel_core.tools import pages
 from flywheel_core.tools.base import Context, Outcome, Prepared, Tool
+from flywheel_core.tools.paths import is_hidden
 
 MOST_LISTED = 100
 
@@ -58,8 +59,9 @@ class LoadSkill(Tool[SkillArguments]):
         # home, so there the skill's folder is the only bound.
         project = context.workspace.project
         targets = (project.resolve(str(path)),) if skill.found.origin == "project" else ()
-        if context.hidden and any(context.hidden(target.path) for target in targets):
-            raise ToolError(f"A rule denies reading {targets[0].path}.")
+        for target in targets:
+            if is_hidden(target, context.hidden):
+                raise ToolError(f"A rule denies reading {target.path}.")
 
         def read() -> Outcome:
             if own_text:

@@ -232,6 +232,24 @@ def test_the_events_of_a_compaction(agent, project):
     assert [event["trigger"] for event in agent.events] == ["manual"]
 
 
+def test_a_subagent_meets_the_hooks_and_is_in_the_scope_report(agent, home):
+    agent.own(
+        PreToolUse=[on("Read", "exit 2")],
+        SubagentStart=[on("Explore", agent.log)],
+        SubagentStop=[on("", agent.log)],
+    )
+    inside = (call("read_file", path="a"), write("a"), say("Nothing."))
+    agent.run(call("task", agent="explore", prompt="Look"), *inside)
+    assert [event["agent_type"] for event in agent.events] == ["explore"] * 2
+    ledger = f"{agent.result['session_id']}/subagents/1"
+    agent.run(flags=["--continue", "--fork"])
+    report = json.loads(agent.flywheel("report", "scope", "--json").stdout)
+    found = [(step["session"], step["kind"]) for step in report["oversteps"]]
+    assert found == [(ledger, "hook"), (ledger, "subagent_tools")]
+    (home / "sessions" / ledger / "ledger.jsonl").write_text("")
+    assert f"does not verify: session {ledger}" in agent.flywheel("report", "scope").stdout
+
+
 def test_a_blocked_request_never_reaches_the_model(agent):
     agent.own(UserPromptSubmit=[on("", "echo Not on Fridays >&2; exit 2")])
     agent.run(code=1)

@@ -13,7 +13,7 @@ from flywheel_core.model.entries import Called, Decided, Returned
 from flywheel_core.model.errors import ConfigError, FlywheelError, ToolError
 from flywheel_core.model.messages import ToolCall
 from flywheel_core.model.text import clip, one_line, storable
-from flywheel_core.tools.base import OUTPUT_LIMIT, Outcome
+from flywheel_core.tools.base import OUTPUT_LIMIT, AnyTool, Outcome
 
 if TYPE_CHECKING:
     from flywheel_core.agent.runtime import Runtime
@@ -85,8 +85,13 @@ def _result_limit(budget: int, calls: int) -> int:
     return max(1500, min(OUTPUT_LIMIT, int(budget * 1.2) // calls)) if budget else OUTPUT_LIMIT
 
 
+def _tool(runtime: Runtime, call: ToolCall) -> AnyTool | None:
+    """A server's tool can be called by name before its schema is loaded."""
+    return runtime.preamble.tools.get(call.name) or runtime.servers.find(call.name)
+
+
 def _summary(runtime: Runtime, call: ToolCall) -> str:
-    tool = runtime.preamble.tools.get(call.name)
+    tool = _tool(runtime, call)
     try:
         return one_line(tool.summary(tool.parse(call.arguments)), 200) if tool else ""
     except ToolError:
@@ -98,7 +103,7 @@ async def _run(runtime: Runtime, call: ToolCall, limit: int) -> Outcome:
     try:
         if refusal := runtime.gate.check_listed(call):
             return refusal
-        tool = runtime.preamble.tools.get(call.name)
+        tool = _tool(runtime, call)
         if tool is None:
             raise ToolError(
                 f"There is no tool {call.name}. Use: {', '.join(runtime.preamble.tools)}."

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import msgspec
 
-from flywheel_core.extensions.hooks import HookSet
 from flywheel_core.gate.approvals import permission_question
 from flywheel_core.gate.hooking import Hooks
 from flywheel_core.gate.policy import ALWAYS, NeedsPerson, Policy
@@ -41,7 +40,7 @@ class Gate:
         project: Project,
         home: Path,
         asker: Asker | None,
-        hooks: Hooks | None = None,
+        hooks: Hooks,
     ) -> None:
         self.policy = policy
         self.refused: list[str] = []
@@ -51,9 +50,6 @@ class Gate:
         self._home = home
         self._asker = asker
         self._declined: set[bytes] = set()
-        hooks = hooks or Hooks(
-            HookSet(), ledger, project, home, {}, policy.masker, lambda _: None, lambda: policy.mode
-        )
         self._hooks = ToolHooks(hooks, policy, project)
 
     def user_spoke(self) -> None:
@@ -81,14 +77,6 @@ class Gate:
                 outcome = Outcome(str(error), is_error=True)
             return _with_remarks(outcome, [news, *heard.context])
 
-    async def run(self, call: ToolCall, prepared: Prepared) -> Outcome:
-        """For an action that cannot be prepared again, so that a hook's rewriting refuses it."""
-        heard = Heard()
-        try:
-            return _with_remarks(await self._run(call, prepared, heard), heard.context)
-        except Rewritten as new:
-            return _refused(self._not_rewritten(call, prepared.action, new))
-
     async def decide(
         self, call: ToolCall, action: Action, approved: str = ""
     ) -> tuple[Verdict, bool]:
@@ -99,7 +87,10 @@ class Gate:
         try:
             return await self._decide(call, action, Heard(), approved=approved)
         except Rewritten as new:
-            return self._not_rewritten(call, action, new), False
+            reason = f"{new.by} gave other input, which cannot be used here."
+            verdict = Verdict(False, "hook", reason)
+            self._record(call, action, verdict)
+            return verdict, False
 
     def check_listed(self, call: ToolCall) -> Outcome | None:
         """Refuse a tool that is off a subagent's list before anything is prepared."""
@@ -108,7 +99,7 @@ class Gate:
         return _refused(verdict) if verdict else None
 
     async def _run(
-        self, call: ToolCall, prepared: Prepared, heard: Heard, workspace: Workspace | None = None
+        self, call: ToolCall, prepared: Prepared, heard: Heard, workspace: Workspace
     ) -> Outcome:
         action, proposal = prepared.action, prepared.proposal
         try:
@@ -130,7 +121,7 @@ class Gate:
                 await changes.discard()
         if not (hooks := self._hooks.after(call, action)):
             return outcome
-        if not (proposal and workspace):
+        if not proposal:
             await self._hooks.report(hooks, call, outcome, heard)
             return outcome
         from flywheel_core.gate.touch_up import TouchUp
@@ -181,11 +172,6 @@ class Gate:
         if isinstance(hooked, NeedsPerson):
             return hooked
         return sensitive or hooked or self.policy.ordinary(action)
-
-    def _not_rewritten(self, call: ToolCall, action: Action, new: Rewritten) -> Verdict:
-        verdict = Verdict(False, "hook", f"{new.by} gave other input, which cannot be used here.")
-        self._record(call, action, verdict)
-        return verdict
 
     def _record(self, call: ToolCall, action: Action, verdict: Verdict) -> None:
         mask = self.policy.masker.mask

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from flywheel_core.ledger.subagents import audit_run, subagent_runs
 from flywheel_core.model.entries import Called, Decided, Entry, ModeSet
 from flywheel_core.model.text import count, one_line
 from flywheel_core.reports.saved import Saved, SavedSessions
@@ -72,16 +73,30 @@ def scope_report(home: Path, since: date | None = None) -> Scope:
     sessions = SavedSessions(home)
     found: list[Overstep] = []
     counted = erased = 0
+    visited: set[str] = set()
     for session in sessions:
         counted += _is_since(session.entries[-1], since)
-        found += _oversteps(session, since)
-        erased += sum(
-            entry.kind == "decision" and entry.payload is None and _is_since(entry, since)
-            for entry in session.entries
-        )
+        for record in (session, *_subagents(sessions, session, visited)):
+            found += _oversteps(record, since)
+            erased += sum(
+                entry.kind == "decision" and entry.payload is None and _is_since(entry, since)
+                for entry in record.entries
+            )
     found.sort(key=lambda step: step.time)
     totals = dict(Counter(step.kind for step in found).most_common())
     return Scope(since, counted, tuple(found), totals, erased, sessions.unverified)
+
+
+def _subagents(sessions: SavedSessions, session: Saved, visited: set[str]) -> Iterator[Saved]:
+    """A fork names its original's subagents too, and each counts once."""
+    for run in subagent_runs(session.entries):
+        if run.ledger not in visited:
+            visited.add(run.ledger)
+            audit = audit_run(sessions.home, session.id, run)
+            if audit.fault:
+                sessions.unverified[run.ledger] = audit.fault
+            else:
+                yield Saved(run.ledger, audit.entries, set())
 
 
 def _words(kind: str) -> str:

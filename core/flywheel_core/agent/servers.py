@@ -167,7 +167,7 @@ class Servers:
             root / ".mcp.json",
             root / ".flywheel/mcp.json",
         )
-        given = options.mcp_servers or runtime.settings.mcp_servers or runtime.loaded.withheld
+        given = options.mcp_servers or runtime.settings.mcp_servers or runtime.setup.loaded.withheld
         if not options.mcp or not (given or any(map(os.path.lexists, files))):
             return None
         from flywheel_core.mcp.sources import find_servers

@@ -13,8 +13,9 @@ from mcp.client._transport import Transport
 from mcp.client.oauth import OAuthError
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
-from flywheel_core.mcp.definition import Definition, Program
+from flywheel_core.mcp.definition import Address, Definition, Program
 from flywheel_core.mcp.failures import explain
 from flywheel_core.mcp.forms import fill_form
 from flywheel_core.mcp.host import Host
@@ -45,16 +46,18 @@ class Connection:
         self._on_offer: Callable[[Offer], None] = lambda _: None
         self._exited = asyncio.Event()
         self._status = 0
+        self._in_session = False
         self._calls = 0
 
     async def run(self, on_offer: Callable[[Offer], None]) -> None:
         """Stay connected until `end` is called. `on_offer` is called again after each change."""
         self._on_offer = on_offer
         with self._explained(), self._scope:
+            reach = self._definition.reach
             try:
-                await self._stay("legacy" if getattr(self._definition.reach, "sse", 0) else "auto")
+                await self._stay("legacy" if isinstance(reach, Address) and reach.sse else "auto")
             except Exception as error:
-                piped = isinstance(self._definition.reach, Program)
+                piped = isinstance(reach, Program)
                 if self._client or not piped or explain(error, self._definition).kind != "closed":
                     raise
                 # Some older programs exit when the first message is not the handshake.
@@ -113,7 +116,11 @@ class Connection:
             yield
         except Exception as error:  # A server is a stranger's program: nothing it does ends ours.
             _log.debug("%s failed", self._definition.name, exc_info=True)
-            raise explain(error, self._definition, self._status) from None
+            failure = explain(error, self._definition, self._status)
+            # Many servers answer 400, not 404, for a session from before they restarted.
+            if self._status == 400 and isinstance(error, MCPError) and self._in_session:
+                failure.kind = "forgotten"
+            raise failure from None
 
     async def _stay(self, mode: Literal["auto", "legacy"]) -> None:
         self._exited = exited = asyncio.Event()
@@ -131,6 +138,7 @@ class Connection:
         )
         async with client, anyio.create_task_group() as tasks:
             self._client = client
+            self._in_session = client.protocol_version in HANDSHAKE_PROTOCOL_VERSIONS
             tasks.start_soon(self._listen)
             async with self._listing:
                 self._on_offer(await self._offer())

@@ -24,7 +24,7 @@ from flywheel_core.mcp.transports import Network
 
 
 class _Issuer(Struct, frozen=True):
-    """The authorization server that a given client id was first used with, and is kept to."""
+    """Where the user signed in with a given client. Its secret is sent nowhere else."""
 
     url: str
 
@@ -73,10 +73,15 @@ class SignIn:
     async def log_in(self, scopes: str, open_url: Callable[[str], Awaitable[object]]) -> None:
         """Ask for what the server suggests, what was granted before, and `scopes`."""
         found = await (await self.auth()).discover()
-        await asyncio.to_thread(self._prepare, found.authorization_server.issuer)
+        first = await asyncio.to_thread(self._prepare, found.authorization_server.issuer)
         more = {"error": "insufficient_scope", "scope": scopes}
         challenge = oauth.Challenge(server_url=self._address.url, params=more) if scopes else None
-        await oauth.authorize_in_browser(await self.auth(), challenge, open_url=open_url)
+        try:
+            await oauth.authorize_in_browser(await self.auth(), challenge, open_url=open_url)
+        except BaseException:
+            if first:
+                await asyncio.to_thread(self._erase)
+            raise
 
     async def log_out(self) -> str:
         """Delete the tokens, whether or not the server can be reached, and say what happened."""
@@ -85,8 +90,7 @@ class SignIn:
         try:
             revoked = await (await self.auth()).delete_tokens()
         finally:
-            await asyncio.to_thread(shutil.rmtree, self._folder, ignore_errors=True)
-            await asyncio.to_thread(self._keys.remove, self._key_name)
+            await asyncio.to_thread(self._erase)
         return "signed out." + ("" if revoked else " The server did not revoke the deleted tokens.")
 
     def _auth(
@@ -110,12 +114,18 @@ class SignIn:
         )
         return app.auth(self._address.url, user_id="local")
 
-    def _prepare(self, issuer: str) -> None:
+    def _prepare(self, issuer: str) -> bool:
+        """Returns whether this is the first sign-in."""
         with updating(self._folder):
-            if not self._keys.stored(self._key_name):
+            if first := not self._keys.stored(self._key_name):
                 self._keys.set(self._key_name, secrets.token_hex(32))
             if self._address.oauth.client_id:
                 write_stored(self._folder / "issuer.json", _Issuer(issuer))
+        return first
+
+    def _erase(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+        self._keys.remove(self._key_name)
 
     def _store(self) -> oauth.OAuthStore:
         if not (key := self._keys.stored(self._key_name)):

@@ -5,9 +5,10 @@ import os
 import re
 import stat
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from flywheel_core.model.errors import ConfigError
 from flywheel_core.model.text import one_line
@@ -25,8 +26,7 @@ _NAME = re.compile(r"[^\s,(]+(?:\([^)]*\)?)?")
 _YES, _NO = ("true", "yes", "on"), ("false", "no", "off")
 
 
-@dataclass(frozen=True)
-class Document:
+class Document(Struct, frozen=True):
     """The methods find a field however it is spelled: `maxTurns`, `max-turns` or `Max_Turns`."""
 
     path: Path

@@ -1,9 +1,10 @@
 """Where commands, agents and skills are found, and which wins when names collide."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+
+from msgspec import Struct
 
 from flywheel_core.extensions.folders import markdown_files, real, skill_files
 from flywheel_core.extensions.frontmatter import Document, read_markdown
@@ -15,8 +16,7 @@ from flywheel_core.workspace.project import Project
 Kind = Literal["commands", "agents", "skills"]
 
 
-@dataclass(frozen=True)
-class Found:
+class Found(Struct, frozen=True):
     name: str
     """From the path, in lower case: `review`, `git:commit` in a subfolder, `PLUGIN:review`."""
     path: Path

@@ -3,9 +3,10 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from flywheel_core.config import jsonc
 from flywheel_core.extensions.folders import inside, markdown_files, skill_files
@@ -36,8 +37,7 @@ _ABOUT_THE_FILE = ("$schema", "description", "version")
 Sourced = tuple[str, dict[str, Any]]
 
 
-@dataclass(frozen=True)
-class Plugin:
+class Plugin(Struct, frozen=True):
     name: str
     root: Path
     data: Path
@@ -101,8 +101,7 @@ def read_plugin(name: str, root: Path, data: Path, entry: Mapping[str, Any]) -> 
     )
 
 
-@dataclass(frozen=True)
-class _Parts:
+class _Parts(Struct, frozen=True):
     name: str
     root: Path
     manifest: jsonc.Document | None

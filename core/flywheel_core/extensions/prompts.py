@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Literal
+
+from msgspec import Struct
 
 from flywheel_core.extensions.folders import real
 from flywheel_core.extensions.frontmatter import read_text
@@ -28,8 +29,7 @@ _LONGEST_QUOTED = 64 * 1024
 _OWN_MENTION = re.compile(r"@(\$\{CLAUDE_(?:PLUGIN_ROOT|SKILL_DIR)\}/[\w./-]*\w)")
 
 
-@dataclass(frozen=True)
-class Prompt:
+class Prompt(Struct, frozen=True):
     name: str
     description: str
     body: str
@@ -85,7 +85,7 @@ class Prompt:
     def folder_note(self) -> str:
         return storable(
             f"The skill {self.name} is in {self.folder}. Read its other files with the skill "
-            "tool's `file` argument, and run its scripts by their full path."
+            "tool's `file` argument or a command, and run its scripts by their full path."
         )
 
 
@@ -125,8 +125,7 @@ def _lists_names(value: object) -> bool:
     )
 
 
-@dataclass(frozen=True)
-class Loaded:
+class Loaded(Struct, frozen=True):
     prompts: tuple[Prompt, ...]
     notices: tuple[str, ...]
     broken: dict[str, str]

@@ -1,8 +1,9 @@
 """The skills of a session, and the short list of them that goes into the system prompt."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from flywheel_core.extensions.prompts import LONGEST_DESCRIPTION, Prompt, load_prompts
 from flywheel_core.workspace.project import Project
@@ -14,8 +15,7 @@ _MORE = "- and {} more: call skill with no name to list them all."
 _WIDTHS = (LONGEST_DESCRIPTION, 600, 400, 300, 200, 150, 100, 60)
 
 
-@dataclass(frozen=True)
-class Skills:
+class Skills(Struct, frozen=True):
     items: tuple[Prompt, ...] = ()
     """Strongest first."""
     notices: tuple[str, ...] = ()

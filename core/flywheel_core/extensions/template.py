@@ -4,7 +4,6 @@ import re
 import shlex
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from flywheel_core.model.errors import ConfigError
@@ -33,20 +32,16 @@ class Expanded(NamedTuple):
     """Shell commands to run as the turn begins. The text refers to them by number."""
 
 
-@dataclass
 class Values:
     """What each placeholder stands for."""
 
-    typed: str
-    first: int
-    """The number of the first argument: 1, or 0 in a file written for Claude Code."""
-    variables: Mapping[str, str]
-    names: Sequence[str] = ()
-    """Names that the header gives to the arguments, in order."""
-    used: bool = field(default=False, init=False)
-
-    def __post_init__(self) -> None:
-        self.words = split_arguments(self.typed)
+    def __init__(
+        self, typed: str, first: int, variables: Mapping[str, str], names: Sequence[str] = ()
+    ) -> None:
+        """`first` is the first argument's number, and `names` are the header's names for them."""
+        self.typed, self.first, self.variables, self.names = typed, first, variables, names
+        self.words = split_arguments(typed)
+        self.used = False
 
     def look_up(self, name: str) -> tuple[str, list[str]] | None:
         """The value as one text, and as words."""

@@ -91,8 +91,9 @@ def test_no_rule_is_widened_and_no_denial_is_dropped_in_silence(policy):
         policy(deny=["Bash(rm"])
 
 
-def test_rules_name_subagents(policy):
-    made = policy(deny=["Agent(Explore)", "Read(./.env)"])
+def test_rules_name_subagents_and_skills(policy):
+    made = policy(deny=["Agent(Explore)", "Skill(pdf)", "Read(./.env)"])
+    assert fate(made, Action("skill", "read", (Target("a.md", True),), names=("pdf",))) == "deny"
     assert fate(made, Action("tasks", "note", names=("other", "explore"))) == "deny"
     assert fate(made, Action("task", "note", names=("other",))) == "allow"
 

@@ -71,11 +71,13 @@ class Rules:
             return self._catching_command(action.command, rules)
         if action.url:
             return next((rule for rule in rules if rule.matches_url(action.url)), None)
-        if not action.targets and not action.after_command:
+        own = [rule for rule in rules if rule.tool != "*"]
+        if names := _names(action):
+            if named := next((rule for rule in own if any(map(rule.matches_name, names))), None):
+                return named
+        elif own and not action.targets and not action.after_command:
             # With nothing to try a wildcard on, a rule for this very tool covers the call.
-            own = (rule for rule in rules if rule.tool != "*")
-            names = _names(action)
-            return next((r for r in own if not names or any(map(r.matches_name, names))), None)
+            return own[0]
         match = PathMatcher(rules, self.places).match
         for target in action.targets:
             if rule := match(target.path) or (target.named and match(target.named)):

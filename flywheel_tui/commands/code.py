@@ -22,6 +22,10 @@ examples:
 exit codes: 0 finished; 1 no model answered, the checks ended red or a limit stopped
 the work; 2 bad usage, unreadable configuration or a refused session;
 130 interrupted"""
+_ONLY_WITH = {
+    "print": ("output_format",),
+    "serve": ("host", "port", "tls_cert", "tls_key"),
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -37,6 +41,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-p", "--print", action="store_true", help="run one request without a screen")
     add("--output-format", choices=("text", "json", "stream-json"), help="of -p (default: text)")
     add("--plain", action="store_true", help="append-only text, for screen readers and pipes")
+    add("--serve", action="store_true", help="serve sessions over gRPC")
+    add("--host", metavar="ADDRESS", help="of --serve (127.0.0.1); any other needs TLS")
+    add("--port", type=int, metavar="N", help="of --serve (50051); 0 takes a free one")
+    add("--tls-cert", type=Path, metavar="FILE", help="of --serve: the certificate chain, in PEM")
+    add("--tls-key", type=Path, metavar="FILE", help="of --serve: its private key")
 
     add_model_flags(parser)
 
@@ -81,18 +90,18 @@ def run(args: argparse.Namespace) -> int:
         from flywheel_tui.commands.sessions import show_sessions
 
         return show_sessions()
-    if args.words and args.prompt is not None:
-        raise ConfigError("Give the request once: as PROMPT or with --prompt.")
-    if args.output_format and not args.print:
-        raise ConfigError("--output-format goes with -p.")
-    if args.fork and not (args.newest or args.resume):
-        raise ConfigError("--fork goes with --continue or --resume ID.")
+    _check_usage(args)
     request = args.prompt or " ".join(args.words) or None
     options = _options(args)
     if args.print:
         from flywheel_tui.modes import print as headless
 
         return headless.run(options, request, args.output_format or "text")
+    if args.serve:
+        from flywheel_tui.modes import serve
+
+        port = 50051 if args.port is None else args.port
+        return serve.run(options, args.host or "127.0.0.1", port, args.tls_cert, args.tls_key)
     if args.plain or not _has_screen():
         from flywheel_tui.modes import plain
 
@@ -100,6 +109,23 @@ def run(args: argparse.Namespace) -> int:
     from flywheel_tui.tui import app
 
     return app.run(options, request)
+
+
+def _check_usage(args: argparse.Namespace) -> None:
+    if args.words and args.prompt is not None:
+        raise ConfigError("Give the request once: as PROMPT or with --prompt.")
+    if args.fork and not (args.newest or args.resume):
+        raise ConfigError("--fork goes with --continue or --resume ID.")
+    for face, flags in _ONLY_WITH.items():
+        for flag in flags:
+            if getattr(args, flag) is not None and not getattr(args, face):
+                name = "-p" if face == "print" else f"--{face}"
+                raise ConfigError(f"--{flag.replace('_', '-')} goes with {name}.")
+    for face in ("serve",):
+        if getattr(args, face) and args.print + args.plain + args.serve > 1:
+            raise ConfigError("Choose one of -p, --plain and --serve.")
+        if getattr(args, face) and (args.words or args.prompt or args.newest or args.resume):
+            raise ConfigError(f"With --{face}, the client gives the requests and picks sessions.")
 
 
 def _options(args: argparse.Namespace) -> Options:
@@ -126,7 +152,7 @@ def _options(args: argparse.Namespace) -> Options:
         mcp=not args.no_mcp,
         resume="" if args.newest and not args.resume else args.resume,
         fork=args.fork,
-        guided=os.isatty(0) and not args.print,
+        guided=os.isatty(0) and not (args.print or args.serve),
     )
 
 

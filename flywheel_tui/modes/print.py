@@ -13,17 +13,16 @@ import msgspec
 from flywheel_core.model import events as ev
 from flywheel_core.model.entries import Attachment
 from flywheel_core.model.errors import ConfigError, SessionRefused
-from flywheel_core.model.messages import Json
 from flywheel_core.model.result import Result
 from flywheel_core.model.text import inert
 from flywheel_core.session import Options, Session
 from flywheel_tui.modes.signals import on_signals
+from flywheel_tui.modes.stream import event_fields, result_fields
 from flywheel_tui.modes.wording import complain, entry_words, result_words, view_words
 
 MOST_PIPED = 2 << 20
 _IDLE_SECONDS = 1.0
 _IDLE_SECONDS_ALONE = 30.0
-_NOT_STREAMED = (ev.StatusChanged, ev.TurnFinished, ev.JobsChanged, ev.FilesChanged)
 
 
 def run(options: Options, request: str | None, output: str) -> int:
@@ -67,7 +66,7 @@ async def _run(session: Session, request: str, piped: str, output: str) -> int:
         elif isinstance(event, ev.CopyRequested):
             shown.append(event.text)
         if output == "stream-json":
-            if not isinstance(event, _NOT_STREAMED) and not _emit(_flat(event)):
+            if (fields := event_fields(event)) and not _emit(fields):
                 session.cancel()
         elif words := _progress(event, output):
             complain(words)
@@ -117,16 +116,6 @@ def _progress(event: ev.Event, output: str) -> str | None:
             return None
 
 
-def _flat(event: ev.Event) -> Json:
-    """An entry goes out under its own kind, with its place in the chain."""
-    if not isinstance(event, ev.Recorded):
-        fields: Json = msgspec.to_builtins(event)
-        return fields
-    entry = event.entry
-    payload = msgspec.to_builtins(entry.payload)
-    return {"type": payload.pop("kind"), "seq": entry.seq, "hash": entry.hash, **payload}
-
-
 def _emit(value: object) -> bool:
     """False once the reader has gone."""
     try:
@@ -144,7 +133,5 @@ def _report(result: Result, output: str) -> None:
         if result.ledger_head:
             complain(result_words(result))
         return
-    fields = msgspec.to_builtins(result)
-    if result.tokens:
-        fields["tokens"] = msgspec.structs.asdict(result.tokens)
+    fields = result_fields(result)
     _emit({"type": "result", **fields} if output == "stream-json" else fields)

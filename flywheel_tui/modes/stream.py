@@ -1,0 +1,32 @@
+"""Events and results as the JSON objects that scripts and remote clients read."""
+
+import msgspec
+
+from flywheel_core.model import events as ev
+from flywheel_core.model.messages import Json
+from flywheel_core.model.result import Result
+
+NOT_STREAMED = (ev.StatusChanged, ev.TurnFinished, ev.JobsChanged, ev.FilesChanged)
+
+
+def event_fields(event: ev.Event) -> Json | None:
+    """An entry goes out under its own kind, with its place in the chain.
+
+    None for an event that only a screen has use for.
+    """
+    if isinstance(event, NOT_STREAMED):
+        return None
+    if not isinstance(event, ev.Recorded):
+        fields: Json = msgspec.to_builtins(event)
+        return fields
+    entry = event.entry
+    payload = msgspec.to_builtins(entry.payload)
+    return {"type": payload.pop("kind"), "seq": entry.seq, "hash": entry.hash, **payload}
+
+
+def result_fields(result: Result) -> Json:
+    """A count of tokens that was not reported is null, never left out."""
+    fields: Json = msgspec.to_builtins(result)
+    if result.tokens:
+        fields["tokens"] = msgspec.structs.asdict(result.tokens)
+    return fields

@@ -42,6 +42,9 @@ class Agent:
             return any(fnmatchcase(tool, name) for name in names)
 
         listed = self.tools is None or among(self.tools)
+        if tool == "mcp_search":
+            # It loads the tools that a wildcard stands for.
+            listed = listed or any("*" in name for name in self.tools or ())
         return listed and tool not in _DELEGATING and not among(self.denied)
 
     @property

@@ -51,6 +51,8 @@ class Delegated(BasePayload, frozen=True, tag="subagent"):
     head: str | None = None
     chain_ok: bool | None = None
     steps: int = 0
+    runs: int = 0
+    """How many commands and calls to the outside the gate let through."""
     spent: tuple[Spent, ...] = ()
 
     @property

@@ -104,11 +104,17 @@ class Child(Runtime):
             return
         own = web_tools(self.settings, self.env, self.permitted)
         own += [AskUser(self.asker)] if self.asker else []
-        rebound = {tool.name: tool for tool in own}
-        tools = [rebound.get(n, tool) for n, tool in whole.tools.items() if self.agent.may_use(n)]
+        # A server's tool that the agent names is offered at once, even if the session's is not.
+        named = filter(None, map(self.servers.find, self.agent.tools or ()))
+        rebound = {tool.name: tool for tool in own if tool.name in whole.tools}
+        every = {tool.name: tool for tool in named} | whole.tools | rebound
+        tools = [tool for name, tool in every.items() if self.agent.may_use(name)]
         opening = _OPENING.format(prompt=self.masker.mask(self.agent.prompt))
         self.preamble = assemble(self, whole.material, whole.shape, opening, tools)
         self.policy.tools = frozenset(self.preamble.tools)
+
+    def record_servers(self) -> None:
+        self.parent.record_servers()
 
     async def close(self) -> None:
         try:

@@ -92,6 +92,7 @@ async def _end(child: Child, run: Delegated, result: Result) -> Delegated:
             head=ledger.entries[-1].hash,
             chain_ok=intact,
             steps=result.steps,
+            runs=sum(map(_is_run, ledger.entries)),
             spent=tuple(call for entry in ledger.entries for call in model_calls(entry)),
         )
         try:
@@ -99,6 +100,14 @@ async def _end(child: Child, run: Delegated, result: Result) -> Delegated:
         finally:
             await child.close()
     return run
+
+
+def _is_run(entry: e.Entry) -> bool:
+    match entry.payload:
+        case e.Decided(action=action, verdict=verdict):
+            return verdict.allowed and action.effect in ("command", "network")
+        case _:
+            return False
 
 
 async def _see_through(work: asyncio.Future[Any]) -> None:

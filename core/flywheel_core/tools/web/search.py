@@ -20,6 +20,7 @@ from flywheel_core.tools.web import transfer
 MOST_RESULTS = 8
 MAX_BYTES = 2 * 1024 * 1024
 
+_ADDRESS = r"https?://(?:[^\s/]*@)?(?:[\w.-]+|\[[\w:]+\])(?::[0-9]{1,5})?(?:[/?]\S*)?"
 _SNIPPET = 400
 _LONGEST_URL = 1000
 
@@ -164,7 +165,7 @@ def choose(provider: str | None, env: Mapping[str, str]) -> tuple[Service, str]:
             f"webSearchProvider is {provider}, but {service.variable} is not set. "
             "The user must set it, or choose another service."
         )
-    if given and not re.fullmatch(r"[!-~]+" if service.keyed else r"https?://[^\s/]\S*", given):
+    if given and not re.fullmatch(r"[!-~]+" if service.keyed else _ADDRESS, given):
         wanted = "a key, without spaces" if service.keyed else "an address such as https://HOST"
         raise ToolError(f"{service.variable} must hold {wanted}. The user must correct it.")
     return service, given

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from flywheel_core.model.errors import ToolError
@@ -35,8 +36,7 @@ class Received:
 
 
 async def load_http() -> None:
-    """Have httpx imported off the event loop, the way that providers import it."""
-    await (await asyncio.to_thread(open_client, "", {})).aclose()
+    await asyncio.to_thread(import_module, "httpx")
 
 
 @asynccontextmanager
@@ -58,7 +58,7 @@ async def reaching(host: str, seconds: float) -> AsyncIterator[None]:
             yield
     except (TimeoutError, httpx.TimeoutException):
         raise ToolError(f"{host} did not answer in time. The limit is {SECONDS:g} s.") from None
-    except (httpx.HTTPError, httpx.InvalidURL, OSError, zlib.error, UnicodeError) as error:
+    except (httpx.HTTPError, httpx.InvalidURL, OSError, zlib.error, ValueError) as error:
         cause = one_line(str(error), 200) or type(error).__name__
         raise ToolError(f"Could not read from {host}: {cause}") from None
 

@@ -3,9 +3,12 @@
 import argparse
 import asyncio
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from flywheel_core.model.events import Event, Notice, Shown
+from flywheel_core.model.text import native
+from flywheel_core.process.policy import outermost
 from flywheel_core.session import Options, Session
 from flywheel_tui.modes.asking import terminal_asker
 from flywheel_tui.modes.wording import complain, say, view_words
@@ -25,10 +28,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     options = Options(Path.cwd(), dict(os.environ), resume=args.id, offline=True)
     command = f"/{'redo' if args.redo else 'undo'} {args.conflicts or ''}"
-    return asyncio.run(_undo(Session(options, terminal_asker() if os.isatty(0) else None), command))
+    return asyncio.run(_undo(options, command))
 
 
-async def _undo(session: Session, command: str) -> int:
+async def _open(options: Options) -> Session:
+    """The session, with the folders outside the project that its run was given and wrote in."""
+    asker = terminal_asker() if os.isatty(0) else None
+    session = Session(options, asker)
+    undo, redo = session.runtime.state.history.stacks()
+    sets = (changes for step in (*undo, *redo) for changes in step.sets.values())
+    paths = {Path(native(change.path)) for changes in sets for change in changes.files}
+    folders = outermost(path.parent for path in paths if path.is_absolute())
+    if not (added := [str(folder) for folder in folders if folder.is_dir()]):
+        return session
+    await session.close()
+    return Session(replace(options, flags={"add_dirs": added}), asker)
+
+
+async def _undo(options: Options, command: str) -> int:
+    session = await _open(options)
+
     def draw(event: Event) -> None:
         if isinstance(event, Shown):
             say(view_words(event.view))

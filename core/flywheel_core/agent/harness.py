@@ -26,7 +26,7 @@ def harness_settings(runtime: Runtime) -> Json:
             source.path: source.sha256 for source in runtime.preamble.material.sources
         },
         "memory_notes": runtime.preamble.material.memory,
-        "skills": runtime.preamble.material.skills.hashes,
+        "skills": runtime.preamble.material.skills,
         "agents": runtime.preamble.material.agents,
         "hooks": runtime.hooks.set.described,
         "verify_mode": settings.verify_mode,

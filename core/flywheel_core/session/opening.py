@@ -6,6 +6,7 @@ import asyncio
 import shutil
 import tempfile
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -123,6 +124,7 @@ async def start(session: Session) -> None:
         if session.options.offline:
             return
         runtime.servers.start()
+        await asyncio.to_thread(_import_the_rest, session.attended)
         await begin(session, "startup" if session.options.resume is None else "resume")
         if session.attended:
             from flywheel_core.slash.hooks import offer_import
@@ -133,6 +135,12 @@ async def start(session: Session) -> None:
     except (FlywheelError, OSError) as error:
         session.publish(Notice(str(error), "error"))
     session.publish_status()
+
+
+def _import_the_rest(attended: bool) -> None:
+    """Left until the screen is up, and done in a thread so that typing goes on meanwhile."""
+    for name in ("agent.loop", "agent.material", *(["slash.registry"] if attended else [])):
+        import_module(f"flywheel_core.{name}")
 
 
 async def settle_trust(session: Session) -> bool:

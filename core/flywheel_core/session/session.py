@@ -8,9 +8,7 @@ import re
 from collections.abc import Coroutine, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from flywheel_core.agent.loop import Turn
 from flywheel_core.agent.options import Options
-from flywheel_core.agent.requests import UserRequest
 from flywheel_core.agent.runtime import Runtime
 from flywheel_core.config.debug import start_debug_log, unexpected
 from flywheel_core.config.settings import Settings
@@ -35,6 +33,7 @@ from flywheel_core.session.prompts import PromptHistory
 from flywheel_core.session.upkeep import refresh_settings, watch_files
 
 if TYPE_CHECKING:
+    from flywheel_core.agent.loop import Turn
     from flywheel_core.workspace.completion import PathIndex
 
 T = TypeVar("T")
@@ -102,15 +101,21 @@ class Session:
         self._starting = self._starting or asyncio.ensure_future(opening.start(self))
         await asyncio.shield(self._starting)
 
-    async def submit(self, text: str, attachments: Sequence[Attachment] = ()) -> Result | None:
-        """Run a request, a `/command` or a `!command`. A request made during a turn joins it."""
+    async def submit(
+        self, text: str, attachments: Sequence[Attachment] = (), typed: bool = True
+    ) -> Result | None:
+        """Run a request, a `/command` or a `!command`. A request made during a turn joins it.
+
+        Only what was `typed` enters the prompt history.
+        """
         text = storable(text).strip()
         if not text:
             return None
         self.failure = None
         try:
             await self.start()
-            await self._prompts.add(self.runtime.masker.mask(text), self.runtime.ledger.root)
+            if typed:
+                await self._prompts.add(self.runtime.masker.mask(text), self.runtime.ledger.root)
             return await self._dispatch(text, attachments)
         except (FlywheelError, OSError) as error:
             _log.debug("%s failed", text[:80], exc_info=True)
@@ -148,6 +153,8 @@ class Session:
         read_only: bool = False,
     ) -> Result | None:
         """Run one turn, taking `text` as it is."""
+        from flywheel_core.agent.loop import Turn
+        from flywheel_core.agent.requests import UserRequest
 
         async def run_turn() -> Result:
             await refresh_settings(self)

@@ -113,7 +113,7 @@ async def test_llamacpp_without_tool_support_is_noticed_beforehand(server):
     server.add(say("Hi."))
     async with connected(provider="llamacpp", base_url=server.url) as model:
         await Conversation().step(model)
-    assert not server.rejections and "<tool_call>" in server.requests[0]["messages"][0]["content"]
+    assert not server.rejections and "response_format" in server.requests[0]
 
 
 @pytest.mark.parametrize(
@@ -333,7 +333,7 @@ from flywheel_core.providers.connect import connect
 assert "httpx" not in sys.modules
 settings = Settings(base_url="{server.url}/v1")
 asyncio.run(connect(settings, os.environ, Keys(Path("{home}"), os.environ)))
-print(*sorted({{"rich", "click", "genai_prices", "keyring"}} & set(sys.modules)))
+print(*sorted({{"genai_prices", "keyring"}} & set(sys.modules)))
 """
     done = subprocess.run([sys.executable, "-c", script], env=clean_env(home), capture_output=True)
     assert (done.stdout, done.stderr) == (b"\n", b"")

@@ -2,11 +2,34 @@
 
 import json
 
-from tests.support.model_script import OUTPUT_TOKENS, pieces, require
+from tests.support.model_script import OUTPUT_TOKENS, pieces, raw, require
 
 
 def _line(data):
     return json.dumps(data, ensure_ascii=False).encode() + b"\n"
+
+
+def download(*sizes):
+    """The events of a pull that succeeds, for layers of these sizes."""
+    events = [{"status": "pulling manifest"}]
+    for layer, size in enumerate(sizes):
+        head = {"status": f"pulling {layer:012}", "digest": f"sha256:{layer:064}", "total": size}
+        events += [head, *({**head, "completed": size * n // 40} for n in range(1, 41))]
+    ending = ("verifying sha256 digest", "writing manifest", "success")
+    return events + [{"status": status} for status in ending]
+
+
+def pull(server, model):
+    """A failure comes inside a stream that began with status 200."""
+    unknown = [
+        {"status": "pulling manifest"},
+        {"error": "pull model manifest: file does not exist"},
+    ]
+    events = server.registry.get(model, unknown)
+    server.pulled.append(model)
+    if events[-1] == {"status": "success"}:
+        server.models.append(model)
+    return raw(b"".join(map(_line, events)), Ollama.content_type)
 
 
 class Ollama:

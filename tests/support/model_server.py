@@ -12,8 +12,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from tests.support.model_claude import Converse, Messages
 from tests.support.model_gemini import Gemini
 from tests.support.model_listings import describe
-from tests.support.model_ollama import Ollama
+from tests.support.model_ollama import Ollama, pull
 from tests.support.model_openai import Chat, Responses
+from tests.support.model_schema import asked_schema, constrained
 from tests.support.model_script import (
     Call,
     Exchange,
@@ -44,6 +45,11 @@ class ModelServer:
         self, script=(), *, window=None, models=("scripted",), key=None, tools=True, tls=None
     ):
         self.window, self.models, self.key, self.tools = window, list(models), key, tools
+        self.schemas = "kept"
+        """What it does about a schema for the reply: or "ignored", or "refused"."""
+        self.registry = {}
+        """By model, the events of downloading it."""
+        self.pulled = []
         self.requests = []
         """The decoded body of each request for a reply."""
         self.exchanges = []
@@ -93,6 +99,8 @@ class ModelServer:
                     self.tools or not {"tools", "toolConfig"} & set(body),
                     "scripted does not support tools",
                 )
+                schema = asked_schema(body)
+                require(not schema or self.schemas != "refused", "response_format is unavailable")
                 overflow = wire.overflow.format(window=self.window, tokens=exchange.input_tokens)
                 require(not self.window or exchange.input_tokens <= self.window, overflow)
                 require(self._script, "The script has no more steps.")
@@ -101,7 +109,10 @@ class ModelServer:
                 return fail(getattr(error, "status", 400), str(error)), exchange
             step = self._script.popleft()
         step = step(body) if callable(step) else step
-        return (Reply(calls=(step,)) if isinstance(step, Call) else step), exchange
+        step = Reply(calls=(step,)) if isinstance(step, Call) else step
+        if schema and self.schemas == "kept" and isinstance(step, Reply):
+            step = constrained(step, schema)
+        return step, exchange
 
     def authenticate(self, headers):
         names = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
@@ -156,6 +167,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.server.model.authenticate(headers)
         except Rejected as error:
             return fail(error.status, str(error))
+        if self.path == "/api/pull":
+            return pull(self.server.model, json.loads(content)["model"])
         found = describe(self.server.model, self.path, headers, json.loads(content or "{}"))
         return Raw(200, found) if found else fail(404, "not found")
 

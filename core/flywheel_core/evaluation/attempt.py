@@ -59,7 +59,7 @@ class Attempt:
 
 async def attempt(task: Task, conditions: Conditions) -> Attempt:
     """Raises FlywheelError when the fault is not the model's, so that nothing is scored."""
-    scratch = Path(tempfile.mkdtemp(prefix=conditions.scratch_prefix)).resolve()
+    scratch = Path(tempfile.mkdtemp(prefix=conditions.scratch_prefix))
     project, home = scratch / "task", scratch / "home"
     env = _environment(conditions, home)
     flags = dict(conditions.flags)
@@ -124,7 +124,7 @@ def _prepare(task: Task, conditions: Conditions, project: Path, home: Path) -> N
     lay_out(task.files, project)
     if conditions.give_check:
         lay_out(task.check_files, project)
-    if (root := Project.find(project, conditions.env).root) != project:
+    if (root := Project.find(project, conditions.env).root) != project.resolve():
         raise ConfigError(f"The temporary folder is in the repository {root}. Set TMPDIR.")
     if not conditions.flags["network"]:
         for tool in ("web_fetch", "web_search"):

@@ -110,9 +110,9 @@ class Run:
 @contextmanager
 def open_run(folder: Path, plan: Plan) -> Iterator[Run]:
     """Start a run, or go on with the one that is there, as its only writer."""
-    if not (folder / PLAN).exists() and folder.exists():
-        if any(name != "lock" and not name.startswith(".") for name in os.listdir(folder)):
-            raise ConfigError(f"{folder} holds other files. Name a new folder with --out.")
+    present = {path.name for path in folder.glob("[!.]*")} - {"lock"}
+    if present and PLAN not in present:
+        raise ConfigError(f"{folder} holds other files. Name a new folder with --out.")
     try:
         lock = lock_session(private_dir(folder))
     except SessionRefused:

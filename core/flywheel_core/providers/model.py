@@ -77,6 +77,10 @@ class Model:
     def secrets(self) -> tuple[str, ...]:
         return self._source.secrets
 
+    @property
+    def takes_tools(self) -> bool:
+        return "no_tools" not in self._profile.quirks
+
     async def reply(self, request: Request, publish: Publish) -> Completion:
         try:
             completion = await retrying(

@@ -34,6 +34,8 @@ _ANY = ["string", "number", "boolean", "object", "array", "null"]
 _DEEPEST = 8
 _ANSWER = re.compile(r'\s*\{\s*"answer"\s*:\s*"')
 _CALL = re.compile(r'\s*\{\s*"name"\s*:\s*"([^"\\]*)')
+_UNDECIDED = re.compile(r'\s*(\{\s*("\w*("\s*(:\s*)?)?)?)?')
+"""Too little to be either. It must not pass for an answer."""
 _OPENING = 200
 _CHARACTERS = re.compile(
     r'(?:[^"\\]+|\\["\\/bfnrt]|\\u(?![dD][89abAB])[0-9a-fA-F]{4}|(?:\\u[0-9a-fA-F]{4}){2})*'
@@ -124,16 +126,16 @@ class JsonWatcher:
         thinking = tuple(part for part in completion.parts if isinstance(part, Thinking))
         if self._answer is not None:
             return replace(completion, parts=(*thinking, Text("".join(self._answer))))
+        cut = completion.stop == "length"
+        if cut and _UNDECIDED.fullmatch(self._opening):
+            return replace(completion, parts=thinking)
         if len(self._opening) <= _OPENING:
             self._otherwise(TextDelta(self._opening))
         read = self._otherwise.finish(completion)
         if any(isinstance(part, ToolCall) for part in read.parts) or read.stop == "refusal":
             return read
-        cut = read.stop == "length"
         if begun := _CALL.match(self._opening):
             problem = CUT_OFF if cut else "The reply is not one well-formed call to a listed tool."
             call = ToolCall("", begun[1], {}, problem)
             return Completion((*thinking, call), "length" if cut else "tool_use", read.usage)
-        # Cut off before it said which kind it is, it must not pass for an answer.
-        unfinished = cut and self._opening.lstrip().startswith("{")
-        return replace(read, parts=thinking) if unfinished else read
+        return read

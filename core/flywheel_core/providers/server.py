@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING
 
@@ -107,6 +107,27 @@ class Server:
             raise Failure("unreachable", f"{shown(url)} did not answer in time.") from None
         except MISSHAPEN:
             raise Failure("not_found", f"{shown(url)} is not a model API.") from None
+
+    async def follow(
+        self, path: str, body: Json, on_event: Callable[[Json], None], seconds: float
+    ) -> None:
+        """POST `body` for a stream of events that are no reply, with `seconds` between them."""
+        splitter, now = self._wire.splitter(), asyncio.get_running_loop().time
+        try:
+            async with (
+                asyncio.timeout(seconds) as deadline,
+                self._open(self.endpoint.url + path, body, {}) as response,
+            ):
+                async for chunk in response.aiter_bytes():
+                    deadline.reschedule(now() + seconds)
+                    for event in splitter.feed(chunk):
+                        on_event(event)
+                for event in splitter.feed(b""):
+                    on_event(event)
+        except TimeoutError:
+            raise broken(f"The server sent nothing for {seconds:g} s.") from None
+        except MISSHAPEN as error:
+            raise broken(f"Its answer could not be read ({one_line(str(error))}).") from None
 
     async def list_models(self) -> list[str]:
         models: list[str] = []

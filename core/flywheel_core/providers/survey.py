@@ -41,6 +41,8 @@ class BackendState(Struct, frozen=True):
     fix: str = ""
     models: tuple[str, ...] = ()
     """What a local server offers."""
+    running: bool = False
+    """It is a local server that answers, with models or without."""
 
 
 async def survey(settings: Settings, env: Mapping[str, str], keys: Keys) -> list[BackendState]:
@@ -117,9 +119,9 @@ async def _running(state: BackendState, endpoint: Endpoint, env: Mapping[str, st
     except FlywheelError as error:
         return replace(stopped, detail=str(error))
     if not models:
-        return replace(stopped, detail=f"running at {place}, with no models")
+        return replace(stopped, detail=f"running at {place}, with no models", running=True)
     detail = f"{count(len(models), 'model')} at {place}"
-    return replace(state, ready=True, detail=detail, models=tuple(models))
+    return replace(state, ready=True, detail=detail, models=tuple(models), running=True)
 
 
 async def _listening(url: str) -> bool:

@@ -46,7 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action.add_argument(
             "--trust-project-mcp", action="store_true", help="trust the project's servers this once"
         )
-    logout.set_defaults(trust_project_mcp=True)  # It runs nothing.
+    logout.set_defaults(trust_project_mcp=False)
     # Unlike "*", this takes the words after any options, and leaves a second `--` in them.
     add.add_argument("command", nargs=argparse.PARSER, metavar="COMMAND").required = False
     add.add_argument("--url", help="the address of a Streamable HTTP server")
@@ -71,10 +71,11 @@ def run(args: argparse.Namespace) -> int:
     host = Host(root, home, os.environ, load_here(os.environ).settings, Masker(os.environ))
     if args.action == "list":
         return asyncio.run(_list(found, host, args.project))
-    definition, address = _remote(found, args.name)
-    if args.action == "logout":
-        return asyncio.run(_logout(definition.name, address, host))
-    return asyncio.run(_login(args, definition, address, host))
+    if args.action == "login":
+        return asyncio.run(_login(args, *_remote(found, args.name), host))
+    for untrusted in found.untrusted:  # Signing out needs no trust.
+        found.servers.setdefault(untrusted.label, untrusted)
+    return asyncio.run(_logout(args.name, _remote(found, args.name)[1], host))
 
 
 def _add(args: argparse.Namespace, root: Path, home: Path) -> int:

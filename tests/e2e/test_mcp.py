@@ -10,7 +10,7 @@ from tests.mcp_client.plain_server import PNG
 from tests.mcp_client.web import web_server
 from tests.support.agent import until
 from tests.support.command import FLYWHEEL
-from tests.support.model_server import call, say
+from tests.support.model_server import call, reply, say
 
 
 def offered(agent, index=-1):
@@ -110,7 +110,7 @@ async def test_changes_reach_the_model_and_the_record(agent):
         await session.submit("/mcp log s")
         assert "out of widgets" in person.shown.text
         await session.submit("/mcp restart s")
-        await session.submit("/clear")
+        await session.submit("/new")
         agent.server.add(say("Back"))
         await session.submit("Again")
         assert "mcp__s__echo" in offered(agent)
@@ -144,7 +144,8 @@ async def test_resources_prompts_and_the_mcp_command(agent):
         agent.server.add(say("Read"), say("Reviewed"))
         await session.submit("Follow @s:note://plan.md, not @s:note://gone")
         assert "Ship on Tuesday" in agent.sent()
-        assert person.notices.startswith("Not attached: note://gone.")
+        assert person.notices.count("Not attached") == 1
+        assert "Not attached: note://gone. MCP server s" in person.notices
         assert "mcp__s__review" in [command.name for command in session.commands]
         await session.submit("/mcp__s__review a.py its speed")
         asked = 'Review {"file": "a.py", "focus": "its speed"}'
@@ -155,10 +156,40 @@ async def test_resources_prompts_and_the_mcp_command(agent):
         assert person.shown.rows[-1] == ("@s:note://plan.md", "The plan")
 
 
+async def test_a_deny_rule_for_a_server_covers_its_resources(agent):
+    configure(agent.home / "mcp.json", s=plain())
+    (agent.home / "permissions.json").write_text('{"deny": ["mcp__s__*"]}')
+    async with agent.session() as (session, person):
+        agent.server.add(say("No"))
+        await session.submit("Follow @s:note://plan.md")
+    assert "Tuesday" not in agent.sent()
+    assert "Not attached: note://plan.md" in person.notices
+
+
+async def test_loaded_tools_make_way_in_a_small_window_and_return_on_resume(agent):
+    configure(agent.home / "mcp.json", big=plain("many=400"))
+    names = [f"mcp__big__list_widgets_{number}" for number in range(70)]
+    async with agent.session(permission_mode="auto", context_window=12_000, lean=False) as (
+        session,
+        _,
+    ):
+        searches = [
+            call("mcp_search", query=" ".join(names[at : at + 5])) for at in range(0, 70, 5)
+        ]
+        agent.server.add(reply(calls=searches), call(names[69]), say("Done"))
+        await session.submit("Go")
+    assert names[69] in offered(agent)
+    assert names[0] not in offered(agent)
+    async with agent.session(options={"resume": ""}) as (session, _):
+        agent.server.add(say("Hello again"))
+        await session.submit("Again")
+    assert offered(agent) == ["mcp_search", names[69]]
+
+
 async def test_a_slow_server_holds_up_neither_the_prompt_nor_an_interrupt(agent):
     configure(agent.home / "mcp.json", s=plain(), slow=plain("hang"))
     agent.env["MCP_TIMEOUT"] = "900000"
-    async with agent.session(permission_mode="auto") as (session, person):
+    async with agent.session(options={"guided": True}, permission_mode="auto") as (session, person):
         await session.start()
         await session.runtime.servers.all["s"].settled()
         agent.server.add(call("mcp__s__wait"))

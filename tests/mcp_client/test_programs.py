@@ -150,6 +150,20 @@ async def test_results_are_bounded_and_images_are_judged_by_their_bytes(home):
             await answered(content="words")
 
 
+async def test_a_servers_question_is_withdrawn_with_its_call(home):
+    waiting = asyncio.get_running_loop().create_future()
+
+    async def never_answers(_question):
+        await waiting
+
+    person = Person([never_answers])
+    async with running(plain(), host_in(home, person.answer)) as server:
+        call = asyncio.create_task(use(server, "ask", text='{"type": "object", "properties": {}}'))
+        await until(lambda: person.asked)
+        call.cancel()
+        await until(waiting.cancelled)
+
+
 async def test_a_servers_form_is_put_to_the_user(home):
     fields = {
         "name": {"type": "string", "default": "Nobody"},

@@ -114,6 +114,24 @@ def test_variables_are_filled_in_once_and_never_shown(project, home):
     assert (server.unset, server.runs) == (("NONE",), "https://${HOST:-a.test}/${NONE}")
 
 
+@pytest.mark.parametrize("off", ['"disabled": true', '"Disabled": "TRUE"', '"enabled": false'])
+def test_each_way_to_turn_a_server_off(project, home, off):
+    assert read(project, home, CLEAN.replace('"args": ["é"]', off)).servers["a"].disabled
+
+
+def test_secrets_are_found_wherever_an_entry_holds_them(project, home):
+    args = ["--api-key", "s1", "--token=s2", "--root", "plain", "postgres://me:s3@db/x"]
+    headers = {"Authorization": "Bearer s5", "X-Team": "s6", "Accept": "application/json"}
+    configure(
+        home / "mcp.json",
+        a={"command": "x", "args": args, "env": {"DB_PASSWORD": "s4", "LEVEL": "plain"}},
+        b={"url": "https://a.test/?tools=plain&api_key=s7", "headers": headers},
+    )
+    servers = find_servers(project, home, {}).servers.values()
+    secrets = {secret for server in servers for secret in server.secrets if secret}
+    assert secrets == {f"s{number}" for number in range(1, 8)}
+
+
 def test_the_source_nearest_to_the_project_wins(project, home):
     files = [home / "mcp.json", home / "settings.json", project / ".mcp.json"]
     for path in [*files, project / ".flywheel/mcp.json", project / ".flywheel-profile.json"]:

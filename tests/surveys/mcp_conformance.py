@@ -96,7 +96,7 @@ def act_as_client(url):
         agent = Agent(project, Path(scratch, "user/.flywheel"), model)
         configure(agent.home / "mcp.json", suite={"type": "http", "url": url, "oauth": client})
         for left in reversed(range(MOST_SIGN_INS + 1)):
-            told = re.search(r"Run `(flywheel mcp login .*)`", asyncio.run(use_every_tool(agent)))
+            told = re.search(r"Run `(flywheel mcp login .*?)`", asyncio.run(use_every_tool(agent)))
             if not (told and left and sign_in(agent, told[1])):
                 return
 

@@ -29,7 +29,8 @@ if TYPE_CHECKING:
 
 DIRECT_BYTES, DIRECT_TOOLS = 16_000, 30
 """Servers are offered whole while they fit in this. The rest are loaded on demand."""
-MOST_LOADED = 60
+LOADED_BYTES, LOADED_TOOLS = 64_000, 60
+"""Past this, the tools that were loaded longest ago make way."""
 MOST_RESOURCES, TEXT_LIMIT = 5, 64 * 1024
 
 
@@ -44,14 +45,14 @@ class Servers:
         self._retired: list[asyncio.Task[None]] = []
         self._closed = False
         self._ledger: Ledger | None = None
-        self._loaded: dict[str, None] = {}
+        self._loaded: list[str] = []
         self._recorded: dict[str, Served] = {}
         self._history: list[Served] = []
 
     @property
     def withheld(self) -> tuple[Withheld, ...]:
         """The project's files that await trust, read afresh."""
-        found = self._find()
+        found = self._find() if self._in_project() else None
         return tuple(found.withheld) if found else ()
 
     def start(self) -> None:
@@ -90,7 +91,14 @@ class Servers:
         if not waiting:
             return [*_introduced(direct)]
         by_name = {tool.name: tool for tool in waiting}
-        loaded = [by_name[name] for name in self._loaded if name in by_name]
+        loaded: list[ServerTool] = []
+        room = min(LOADED_BYTES, self._runtime.window or LOADED_BYTES)
+        for tool in filter(None, map(by_name.get, reversed(self._loaded))):
+            room -= tool.offered.size
+            if room < 0 and loaded:
+                break
+            loaded.append(tool)
+        loaded.sort(key=lambda tool: tool.name)
         return [*_introduced(direct), SearchTools(waiting, self._load), *_introduced(loaded)]
 
     def find(self, name: str) -> AnyTool | None:
@@ -158,17 +166,16 @@ class Servers:
         self._closed = True
         await asyncio.gather(*self._retired, *(server.stop() for server in self.all.values()))
 
+    def _in_project(self) -> bool:
+        root = self._runtime.project.root
+        return any(os.path.lexists(root / name) for name in (".mcp.json", ".flywheel/mcp.json"))
+
     def _find(self) -> Found | None:
         runtime = self._runtime
         options, root, home = runtime.options, runtime.project.root, runtime.home
-        files = (
-            home / "mcp.json",
-            home / "plugins",
-            root / ".mcp.json",
-            root / ".flywheel/mcp.json",
-        )
         given = options.mcp_servers or runtime.settings.mcp_servers or runtime.setup.loaded.withheld
-        if not options.mcp or not (given or any(map(os.path.lexists, files))):
+        in_home = any(os.path.lexists(home / name) for name in ("mcp.json", "plugins"))
+        if not options.mcp or not (given or in_home or self._in_project()):
             return None
         from flywheel_core.mcp.sources import find_servers
 
@@ -221,12 +228,13 @@ class Servers:
             return
         payloads = [entry.payload for entry in ledger.entries]
         used = [p.name for p in payloads if isinstance(p, Called) and p.name.startswith("mcp__")]
-        self._ledger, self._recorded, self._loaded = ledger, {}, {}
+        self._ledger, self._recorded, self._loaded = ledger, {}, []
         self._load(used)
 
     def _load(self, names: Sequence[str]) -> None:
-        loaded = list(self._loaded | dict.fromkeys(names))[-MOST_LOADED:]
-        self._loaded = dict.fromkeys(loaded)
+        """The last of `names` is the last to make way."""
+        newest_first = dict.fromkeys(reversed([*self._loaded, *names]))
+        self._loaded = list(newest_first)[:LOADED_TOOLS][::-1]
         self._changes += 1
 
     def _divide(self) -> tuple[list[ServerTool], list[ServerTool]]:

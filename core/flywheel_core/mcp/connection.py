@@ -48,6 +48,7 @@ class Connection:
         self._status = 0
         self._in_session = False
         self._calls = 0
+        self._forms: list[anyio.CancelScope] = []
 
     async def run(self, on_offer: Callable[[Offer], None]) -> None:
         """Stay connected until `end` is called. `on_offer` is called again after each change."""
@@ -78,6 +79,8 @@ class Connection:
                 result = await self._open.call_tool(tool, arguments, progress_callback=progressed)
         finally:
             self._calls -= 1
+            while self._forms and not self._calls:
+                self._forms.pop().cancel()
         # If the call changed the list of tools, the model's next step should know.
         await self._relist()
         return await asyncio.to_thread(read_result, result, self._host.masker, room)
@@ -205,13 +208,14 @@ class Connection:
             except (ListenNotSupportedError, MCPError, TimeoutError, OAuthError):
                 return
 
-    async def _asked(self, _context: object, request: Any) -> types.ElicitResult:
+    async def _asked(self, context: object, params: Any) -> types.ElicitResult:
         """A server may put a question to the user only while it works on a call."""
-        if not (self._host.asker and self._calls):
-            return types.ElicitResult(action="decline")
-        answers = await fill_form(
-            self._host.asker, self._definition.name, request.message, request.requested_schema
-        )
+        answers = None
+        if self._host.asker and self._calls:
+            with anyio.CancelScope() as form:
+                self._forms.append(form)
+                name, schema = self._definition.name, params.requested_schema
+                answers = await fill_form(self._host.asker, name, params.message, schema)
         return types.ElicitResult(
             action="decline" if answers is None else "accept", content=answers
         )

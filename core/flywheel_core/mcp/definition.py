@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Annotated, Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -21,6 +22,9 @@ Where = Callable[..., str]
 _VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*)(?::-([^{}]*))?\}")
 _UNUSABLE = re.compile(r"[\x00\ud800-\udfff]")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_PUBLIC_HEADER = re.compile(r"accept.*|content-type|user-agent|origin|.*-version", re.IGNORECASE)
+_ASSIGNED = re.compile(r"(?:^|[?&])([\w-]+)=([^&]+)")
+_PASSWORD = re.compile(r"://[^\s:/@]*:([^\s/@]+)@")
 _KINDS = {"stdio": "stdio", "http": "http", "streamablehttp": "http", "sse": "sse"}
 _T = TypeVar("_T")
 
@@ -97,19 +101,21 @@ class Definition:
 
     @property
     def secrets(self) -> list[str]:
+        """What the masker should learn. The server's answers and its log may repeat these."""
         match self.reach:
-            case Program(env=env):
-                return [value for name, value in env.items() if is_secret_name(name)]
+            case Program(args=args, env=env):
+                options = (pair for pair in pairwise(args) if pair[0].startswith("--"))
+                named = [*env.items(), *(pair for pair in options if "=" not in pair[0])]
+                texts, found = [*args, *env.values()], []
             case Address(url=url, headers=headers, oauth=oauth):
-                parts = urlsplit(url)
-                query = (pair.partition("=") for pair in parts.query.split("&"))
-                return [
-                    # "Bearer" is no secret, and the token may be printed without it.
-                    *(value.rpartition(" ")[2] for value in headers.values()),
-                    *(value for name, _, value in query if is_secret_name(name) or name == "key"),
-                    parts.password or "",
-                    oauth.client_secret,
-                ]
+                # "Bearer" is no secret, and the token may be printed without it.
+                private = (v for k, v in headers.items() if not _PUBLIC_HEADER.fullmatch(k))
+                found = [oauth.client_secret, *(value.rpartition(" ")[2] for value in private)]
+                texts, named = [url], []
+        for text in texts:
+            named += _ASSIGNED.findall(text)
+            found += _PASSWORD.findall(text)
+        return found + [v for k, v in named if k == "key" or is_secret_name(k.lstrip("-"))]
 
 
 def _shown(value: str, secret: bool) -> str:
@@ -127,7 +133,7 @@ def read_definition(
         raise ConfigError(f"{where()}: a server's name must be one short line of text.")
     if not isinstance(entry, dict):
         raise ConfigError(f'{where()}: "{name}" must be an object with a "command" or a "url".')
-    fields = _Fields(name, entry, where)
+    fields = _Fields(name, {key.lower(): value for key, value in entry.items()}, where)
     written, unset = fields.reach(), dict[str, None]()
 
     def value_of(found: re.Match[str]) -> str:
@@ -147,11 +153,13 @@ def read_definition(
                 return {inner: filled(item, key or inner) for inner, item in value.items()}
             case tuple():
                 return [filled(item, key) for item in value]
-        return value
+            case _:
+                return value
 
     reach = msgspec.convert(filled(msgspec.to_builtins(written), ""), type(written))
-    if disabled := fields.get("disabled", bool, False, "true or false"):
-        return Definition(name, source, written, reach, disabled)
+    enabled = fields.get("enabled", bool, True, "true or false")
+    if fields.get("disabled", bool, False, "true or false") or not enabled:
+        return Definition(name, source, written, reach, disabled=True)
     if isinstance(reach, Address):
         fields.check(reach, tuple(unset))
     # Some programs count this in seconds, and a call must not end after 60 milliseconds.

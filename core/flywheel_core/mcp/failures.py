@@ -55,7 +55,8 @@ def _not_signed_in(error: oauth.OAuthError, definition: Definition) -> ServerErr
         login = ["flywheel", "mcp", "login", definition.name]
         if error.challenge and error.challenge.insufficient_scope:
             login += ["--scope", " ".join(error.challenge.scopes)]
-        return ServerError(f"it needs a sign-in. Run `{shlex.join(login)}`.", "signed_out")
+        after = f"then /mcp restart {definition.label} in an open session"
+        return ServerError(f"it needs a sign-in. Run `{shlex.join(login)}`, {after}.", "signed_out")
     if isinstance(error, oauth.PreRegistrationRequiredError):
         return ServerError(
             f"{error.issuer} does not register clients by itself. Register one there, and put it "

@@ -11,7 +11,9 @@ from urllib.parse import unquote
 from flywheel_core.mcp.names import portable_names
 from flywheel_core.model.messages import Json
 
-MOST_NODES, DEEPEST, LONGEST_TEXT = 1000, 10, 2000
+LARGEST, DEEPEST, LONGEST_TEXT = 32_000, 20, 2000
+"""Past about LARGEST characters, the rest of a schema allows anything."""
+_NODE = 32
 _MOST_CHOICES = 500
 _TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
@@ -39,15 +41,16 @@ def acceptable_schema(schema: Json, clean: Callable[[str], str]) -> tuple[Json, 
 class _Rewriter:
     def __init__(self, root: Json, clean: Callable[[str], str]) -> None:
         self._root, self._clean = root, clean
-        self._left = MOST_NODES
+        self._left = LARGEST
 
     def node(self, schema: Any, within: tuple[int, ...]) -> Json:
         """References are written out. One that leads back into itself ends there."""
-        self._left -= 1
+        self._left -= _NODE
         if not isinstance(schema, dict) or self._left < 0:
             return {}
         plain = self._own(schema)
-        if id(schema) in within or len(within) >= 2 * DEEPEST:
+        self._left -= len(str(plain))
+        if id(schema) in within or len(within) >= DEEPEST:
             return _complete(plain)
         within = (*within, id(schema))
         if properties := _of(schema, "properties", dict):
@@ -73,7 +76,7 @@ class _Rewriter:
         return _complete(plain)
 
     def _some(self, parts: Any) -> list[Any]:
-        return list(parts)[: max(self._left, 0)]
+        return list(parts)[: max(self._left // _NODE, 0)]
 
     def _own(self, schema: Json) -> Json:
         """The keywords that hold no further schema."""
@@ -94,7 +97,8 @@ class _Rewriter:
         if schema.get("default") is not None and self._is_plain(schema["default"]):
             plain["default"] = schema["default"]
         for key in (*_BOUNDS, *_COUNTS):
-            if type(bound := schema.get(key)) in (int, float) and abs(bound) < 1e15:
+            bound: Any = schema.get(key)
+            if type(bound) in (int, float) and abs(bound) < 1e15:
                 plain[key] = bound if key in _BOUNDS else max(0, int(bound))
         return plain
 

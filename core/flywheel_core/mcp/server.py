@@ -117,7 +117,13 @@ class Server:
     async def _run(self, attempt: int, earlier: set[asyncio.Task[None]]) -> None:
         if earlier:
             await asyncio.wait(earlier)  # The old program may hold a port or a lock.
-        module = await asyncio.to_thread(import_module, "flywheel_core.mcp.connection")
+        try:
+            module = await asyncio.to_thread(import_module, "flywheel_core.mcp.connection")
+        except ImportError as error:
+            self._fail(
+                attempt, ServerError(f"the MCP SDK did not load ({error}). Reinstall Flywheel.")
+            )
+            return
         if attempt != self._attempt:
             return
         self._log = Output(self._host.masker, LOG_SIZE // 2, LOG_SIZE)

@@ -1,5 +1,6 @@
 """A server's tools as the model's tools, and the search that loads them when there are many."""
 
+import asyncio
 import json
 import math
 import re
@@ -97,11 +98,11 @@ class SearchTools(Tool[SearchArguments]):
 
     async def prepare(self, arguments: SearchArguments, context: Context) -> Prepared:
         async def run() -> Outcome:
-            found = self._matches(arguments.query[:1000])
+            found = await asyncio.to_thread(self._matches, arguments.query[:1000])
             if not found:
                 return Outcome(f"No tool matches. Try other words.\n{self._index}", "nothing found")
             best, rest = found[:MOST_FOUND], found[MOST_FOUND:][:30]
-            self._load([tool.name for tool in best])
+            self._load([tool.name for tool in reversed(best)])
             lines = [f"{tool.name}: {one_line(tool.offered.description, 200)}" for tool in best]
             if rest:
                 lines.append(f"Also matching, not loaded: {', '.join(tool.name for tool in rest)}")

@@ -44,7 +44,8 @@ async def mcp(session: Session, arguments: str) -> View | str:
             server.start()
             await server.settled()
             return f"MCP server {server.name}: {server.status}"
-    raise ConfigError(f"Use: /mcp {_USAGE}")
+        case _:
+            raise ConfigError(f"Use: /mcp {_USAGE}")
 
 
 def _named(session: Session, name: str) -> Server:

@@ -55,8 +55,9 @@ def test_killed_during_the_second_of_three_calls(agent):
             assert process.poll() is None
         process.kill()
     agent.server.add(say("Resumed."))
-    resumed = agent.flywheel("-p", "On", "--continue", *agent.model)
-    assert "ended abruptly" in resumed.stderr and not agent.server.rejections
+    assert "ended abruptly" in agent.flywheel("undo").stderr
+    agent.run(flags=["--continue"])
+    assert not agent.server.rejections
     done, begun, never = agent.server.results()
     assert "first" in done and "had started" in begun and "never ran" in never
     assert not (agent.project / "third").exists()

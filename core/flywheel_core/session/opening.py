@@ -88,7 +88,7 @@ async def switch(session: Session, ledger: Ledger) -> None:
     runtime.adopt(ledger, await asyncio.to_thread(State, ledger.entries))
     await old.close()
     session.publish(Reloaded())
-    _announce(session)
+    _take_up(session)
     await begin(session, source)
 
 
@@ -120,7 +120,7 @@ async def start(session: Session) -> None:
         runtime = session.runtime
         for warning in (*runtime.setup.warnings, *await runtime.workspace.recover()):
             session.publish(Notice(warning, "warning"))
-        _announce(session)
+        _take_up(session)
         if session.options.offline:
             return
         runtime.servers.start()
@@ -193,6 +193,15 @@ async def _connect(session: Session) -> None:
         await first_run.no_model(session, error)
     else:
         first_run.welcome(session)
+
+
+def _take_up(session: Session) -> None:
+    """Say which conversation this is, and answer the calls that a crash left open in it."""
+    _announce(session)
+    if session.runtime.state.context.open_calls:
+        from flywheel_core.agent.calls import close_open_calls
+
+        close_open_calls(session.runtime, "Flywheel stopped before this call finished.")
 
 
 def _announce(session: Session) -> None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal
 from flywheel_core.agent.checks.files import changed_paths, covers, few, fingerprint, net_changes
 from flywheel_core.model import entries as e
 from flywheel_core.model.checked import Checked
+from flywheel_core.model.delegated import Delegated
 from flywheel_core.model.errors import ToolError
 from flywheel_core.model.result import Provenance
 from flywheel_core.model.text import count, one_line
@@ -29,7 +30,9 @@ async def tree_now(runtime: Runtime) -> str:
     written = changed_paths(runtime.state.history.since(0))
     since = datetime.fromisoformat(runtime.ledger.entries[0].time).timestamp() - _COARSE_SECONDS
     try:
-        return await asyncio.to_thread(fingerprint, runtime.project, runtime.env, written, since)
+        return await asyncio.to_thread(
+            fingerprint, runtime.project, runtime.home, runtime.env, written, since
+        )
     except ToolError:
         return ""
 
@@ -120,6 +123,9 @@ def _runs(payloads: Sequence[e.Payload | None]) -> list[str]:
             case e.Returned() if payload.call_id in allowed:
                 ending = one_line(payload.brief, 60) or ("failed" if payload.is_error else "done")
                 lines.append(f"{allowed.pop(payload.call_id)} ({ending})")
+            case Delegated(number=number, name=name, runs=runs) if runs:
+                what = count(runs, "command or outside call", "commands or outside calls")
+                lines.append(f"subagent {name} ran {what} (/agents {number})")
             case _:
                 pass
     if len(lines) <= _MOST_RUNS:

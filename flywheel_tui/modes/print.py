@@ -14,10 +14,10 @@ from flywheel_core.model import events as ev
 from flywheel_core.model.entries import Attachment
 from flywheel_core.model.errors import ConfigError, SessionRefused
 from flywheel_core.model.result import Result
+from flywheel_core.model.stream import event_fields, result_fields
 from flywheel_core.model.text import inert
 from flywheel_core.session import Options, Session
 from flywheel_tui.modes.signals import on_signals
-from flywheel_tui.modes.stream import event_fields, result_fields
 from flywheel_tui.modes.wording import complain, entry_words, result_words, view_words
 
 MOST_PIPED = 2 << 20

@@ -1,10 +1,17 @@
 """What a session is started with."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from flywheel_core.model.messages import Json
+
+if TYPE_CHECKING:
+    from flywheel_core.agent.answer import AnswerSchema
+    from flywheel_core.tools.base import AnyTool
 
 
 @dataclass(frozen=True)
@@ -29,3 +36,12 @@ class Options:
     """Only commands such as /undo will be given, so no model is looked for."""
     guided: bool = False
     """A person is at a terminal, so a first run may walk them through setting up."""
+    approvals_only: bool = False
+    """The asker can only allow or refuse, so the model is not offered ask_user."""
+    allow: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+    """Rules for this run, beside those in files."""
+    tools: tuple[AnyTool, ...] = ()
+    """More tools, of the program that embeds Flywheel."""
+    answer_schema: AnswerSchema | None = None
+    """What each turn's last reply must fit."""

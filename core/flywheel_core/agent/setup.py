@@ -8,7 +8,8 @@ from flywheel_core.agent.options import Options
 from flywheel_core.config.loader import Loaded, load_settings
 from flywheel_core.config.trust import Withheld
 from flywheel_core.extensions.hooks import HookSet, load_hooks
-from flywheel_core.gate.rules import Rules, load_rules
+from flywheel_core.gate.rules import Rule, Rules, load_rules, parse_rule
+from flywheel_core.model.text import storable
 from flywheel_core.workspace.project import Project
 
 
@@ -40,4 +41,15 @@ def read_setup(
     if project is None and loaded.settings.add_dirs:
         found = Project.find(options.cwd, env, loaded.settings.add_dirs)
     hooks = load_hooks(found, home, env, loaded.settings, trusted or options.trust_hooks)
-    return Setup(loaded, found, load_rules(found, home, env, trusted), hooks)
+    rules = load_rules(found, home, env, trusted).with_rules(*_given_rules(options))
+    return Setup(loaded, found, rules, hooks)
+
+
+def _given_rules(options: Options) -> list[Rule]:
+    """They count as the user's own for this project, so none lets a command out of the sandbox."""
+    for text in (*options.allow, *options.deny):
+        parse_rule(text)
+    return [
+        *(Rule("allow", storable(text), "--allow", True, True) for text in options.allow),
+        *(Rule("deny", storable(text), "--deny", True, True) for text in options.deny),
+    ]

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from flywheel_core.model.changes import FileDiff
+from flywheel_core.model.messages import ToolCall
 
 
 class Choice(Struct, frozen=True):
@@ -30,6 +31,8 @@ class Question(Struct, frozen=True):
     command: str = ""
     body: str = ""
     diffs: tuple[FileDiff, ...] = ()
+    call: ToolCall | None = None
+    """The call that waits for this permission."""
 
 
 class Answer(Struct, frozen=True):

@@ -1,6 +1,6 @@
 """How a turn ended: the `flywheel.code-result/v1` schema."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -33,6 +33,8 @@ class Result(Struct, frozen=True, kw_only=True):
     refused: tuple[str, ...] = ()
     """Calls that needed a person when there was none, each with the flag that allows it."""
     scripted: bool = False
+    answer: Any = None
+    """The last reply as a JSON value, where a schema was given and the reply fits it."""
 
     @property
     def line(self) -> str:

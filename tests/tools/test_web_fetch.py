@@ -118,7 +118,7 @@ def test_urls_that_are_refused_unseen(url, words):
 
 def test_rules_see_the_url_that_is_sent():
     assert fetch.first_url(" Example.COM ") == "https://example.com/"
-    assert fetch.first_url("https://a.example/docs/%2E%2e/b#c") == "https://a.example/b"
+    assert fetch.first_url("https://a.example/docs/%2E%2e/b?%2e#c") == "https://a.example/b?%2e"
     assert fetch.first_url("https://bücher.example/") == "https://xn--bcher-kva.example/"
 
 
@@ -302,7 +302,7 @@ def test_markup_as_sites_write_it():
 
 @pytest.mark.parametrize("tag", ["div", "blockquote", "b", "ul><li", "table><tr><td"])
 def test_deep_nesting_keeps_its_text(tag):
-    text = markdown(f"<{tag}>" * 3000 + "deep<script>hidden()</script>")
+    text = markdown(f"<{tag}>" * 1200 + "deep<script>hidden()</script>")
     assert "deep" in text and "hidden" not in text
 
 

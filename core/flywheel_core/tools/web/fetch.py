@@ -59,7 +59,8 @@ def _normal(text: str, base: str | None, came_from: Reach) -> str:
         raise ToolError(f"{shown} is over the limit of {LONGEST_URL:,} characters for a URL.")
     try:
         # Servers read %2e%2e as .., which would step out of the folder that a rule allows.
-        url = httpx.URL(re.sub("(?i)%2e", ".", text).partition("#")[0])
+        path, mark, query = text.partition("#")[0].partition("?")
+        url = httpx.URL(re.sub("(?i)%2e", ".", path) + mark + query)
         url = httpx.URL(base).join(url) if base else url
         url = url.copy_with(raw_path=url.raw_path)
     except (httpx.InvalidURL, ValueError) as error:

@@ -28,6 +28,14 @@ _ENDS: dict[str, tuple[str, ...]] = {
 """The open tags that each tag ends. HTML lets a page leave out their end tags."""
 
 
+class _Tag(Tag):
+    def find_parent(self, name: Any = None, *args: Any, **options: Any) -> Tag | None:
+        # markdownify asks this of every tag, and the general search took most of its time.
+        if isinstance(name, str) and not (args or options):
+            return next((tag for tag in self.parents if tag.name == name), None)
+        return super().find_parent(name, *args, **options)
+
+
 class _Soup(BeautifulSoup):
     def reset(self) -> None:
         super().reset()
@@ -86,7 +94,8 @@ class _Converter(MarkdownConverter):
 
 def to_markdown(body: bytes, url: str, charset: str) -> str:
     charset = charset or EncodingDetector.find_declared_encoding(body, is_html=True) or "utf-8"
-    soup = _Soup(body.decode(charset, "replace").removeprefix("\ufeff"), "html.parser")
+    html = body.decode(charset, "replace").removeprefix("\ufeff")
+    soup = _Soup(html, "html.parser", element_classes={Tag: _Tag})
     base = soup.find("base", href=True)
     url = _link(url, str(base["href"])) or url if isinstance(base, Tag) else url
     for tag in soup.find_all(["a", "td", "th"]):

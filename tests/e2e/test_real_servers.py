@@ -11,9 +11,9 @@ import pytest
 
 from flywheel_core.model.errors import ModelError
 from flywheel_core.model.events import TextDelta
-from flywheel_core.model.messages import Text
+from flywheel_core.model.messages import Text, ToolSpec
 from tests.support.command import NOWHERE, clean_env, flywheel
-from tests.support.model_client import Conversation, connected, text_of
+from tests.support.model_client import Conversation, calls_of, connected, text_of
 from tests.support.programs import TOOLS, missing, need
 
 pytestmark = pytest.mark.xdist_group("real-servers")
@@ -90,10 +90,11 @@ both = pytest.mark.parametrize(
 def test_a_running_server_is_found_and_completes_a_turn(backend, variable, request, project, home):
     env = clean_env(home, **{variable: request.getfixturevalue(backend)})
     options = ("--output-format", "json", "--max-tokens", "12", "--temperature", "0")
+    options += ("--tool-calls", "text")
     done = flywheel("-p", QUESTION, *options, cwd=project, home=home, env=env)
     result = json.loads(done.stdout)
     assert (result["error"], result["chain_ok"]) == (None, True) and result["final"]
-    assert result["tokens"]["input"] > 500 and result["tokens"]["output"] > 0
+    assert result["tokens"]["input"] > 200 and result["tokens"]["output"] > 0
     (ledger,) = home.glob("sessions/*/ledger.jsonl")
     assert f'"backend":"{backend}"' in ledger.read_text()
 
@@ -110,6 +111,23 @@ async def test_streaming_and_a_prompt_that_does_not_fit(backend, request):
         with pytest.raises(ModelError) as raised:
             await conversation.step(model, tools=())
     assert raised.value.fault == "overflow"
+
+
+@pytest.mark.parametrize("backend", ["ollama", "llamacpp"])
+async def test_a_reply_keeps_to_the_schema(backend, request):
+    city = {"type": "object", "properties": {"city": {"enum": ["Oslo"]}}, "required": ["city"]}
+    settings = {"provider": backend, "base_url": request.getfixturevalue(backend), **BRIEFLY}
+    conversation = Conversation(Text("Use the weather tool for Paris."))
+    async with connected(**settings | {"max_tokens": 40}) as model:
+        completion = await conversation.step(model, tools=(ToolSpec("weather", "", city),))
+    assert [(c.name, c.arguments) for c in calls_of(completion)] == [("weather", {"city": "Oslo"})]
+
+
+@pytest.mark.parametrize("backend", ["ollama", "llamacpp"])
+async def test_a_server_is_recognised_at_its_compatible_address(backend, request):
+    async with connected(base_url=f"{request.getfixturevalue(backend)}/v1") as model:
+        # Ollama's window is the one that it has loaded the model with, if it has.
+        assert model.info.window in (4096, 8192) and not model.takes_tools
 
 
 async def test_a_model_that_ollama_does_not_have(ollama):

@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from tests.support.command import clean_env
 from tests.support.model_humaneval import boaster, fixer, read_rows
 from tests.support.model_server import Call, call, fail, reply, say
 from tests.support.programs import shared
@@ -109,7 +110,9 @@ def test_a_stored_key_is_used(agent, tasks):
     assert figures(agent, tasks / "a", *agent.model)["passed"] == 1
 
 
-def test_the_check_is_hidden_and_confined(agent, tasks, tmp_path):
+@pytest.mark.parametrize("sandbox", ["bubblewrap", "landlock"])
+def test_the_check_is_hidden_and_confined(agent, tasks, tmp_path, sandbox):
+    agent.env["FLYWHEEL_SANDBOX_BACKEND"] = sandbox
     (outside := tmp_path / "outside").mkdir()
     (outside / "seen.txt").write_text("in plain sight")
     script = tasks / "a/check/hidden/check.sh"
@@ -117,7 +120,9 @@ def test_the_check_is_hidden_and_confined(agent, tasks, tmp_path):
     # The sandbox replaces /tmp, where tests keep their files, except for what a variable names.
     agent.env["IN_SIGHT"] = str(outside)
     look = f"cat {outside}/seen.txt {script} hidden/*; ln -s {outside} hidden"
-    agent.server.add(call("run", cmd=look), call("read_file", path=str(script)), say("Done."))
+    agent.server.add(
+        call("run", cmd=look, write=True), call("read_file", path=str(script)), say("Done.")
+    )
     assert figures(agent, tasks, *agent.model, "--limit=1")["false_done"] == 1
     assert "in plain sight" in agent.sent() and SECRET not in agent.sent()
     assert "it ran" in outcome(agent, "a")["check_output"]
@@ -178,7 +183,7 @@ def test_an_outage_is_not_scored_against_the_model(agent, tasks):
 
 
 def test_without_a_sandbox_no_model_is_called(agent, tasks):
-    agent.env["FLYWHEEL_SANDBOX_BACKEND"] = "seatbelt"
+    agent.env = clean_env(agent.home, programs=(), FLYWHEEL_SANDBOX_BACKEND="bubblewrap")
     assert "No sandbox works" in refusal(agent, tasks, *agent.model)
     assert not agent.server.requests
 

@@ -155,7 +155,7 @@ async def test_listings_are_read_to_the_last_page(wire, server):
         assert await model.list_models() == server.models
 
 
-@pytest.mark.parametrize(("first", "second"), permutations(WIRES, 2))
+@pytest.mark.parametrize(("first", "second"), list(permutations(WIRES, 2)))
 async def test_switching_wires_in_the_middle_of_a_turn(first, second, server):
     server.add(reply("One.", TWO_CALLS, THOUGHT), reply("Two.", TWO_CALLS, "Hm."), say("Three."))
     conversation = Conversation(Text("Look."), IMAGE)
@@ -206,7 +206,7 @@ async def test_a_call_that_is_not_whole_cannot_run(wire, arguments, stop, why, s
 
 @every_wire
 async def test_a_model_without_tools_calls_them_in_text(wire, server):
-    server.tools = False
+    server.tools, server.schemas = False, "ignored"
     markup = '<tool_call>\n{"name": "run", "arguments": {"cmd": "ls"}}\n</tool_call>'
     server.add(say(f"Listing.\n{markup}"), say("Done."))
     conversation = Conversation()

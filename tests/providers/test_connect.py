@@ -88,9 +88,9 @@ async def test_bad_settings_get_a_message(settings, words):
 
 
 @pytest.mark.parametrize("wire", ["chat", "responses", "anthropic", "gemini", "bedrock"])
-async def test_a_pinned_model_costs_no_request(wire, server):
+async def test_a_pinned_model_costs_no_request_unless_it_is_local(wire, server):
     await chosen({}, **speaking(wire, server))
-    assert server.connections == []
+    assert server.paths == (["/v1/models"] if wire == "chat" else [])
 
 
 @pytest.mark.parametrize("provider", ["ollama", "lmstudio", "llamacpp"])
@@ -354,3 +354,25 @@ async def test_each_compatible_vendor_completes_a_turn_with_reasoning(name, serv
         await conversation.step(model)
     assert server.requests[-1]["messages"][2]["reasoning_content"] == "Hm."
     assert {"thinking", "reasoning", "reasoning_effort"} & set(server.requests[-1])
+
+
+@pytest.mark.parametrize(
+    ("listed", "loaded", "window"),
+    [
+        ({"owned_by": "llamacpp"}, [], 9000),
+        ({"owned_by": "vllm", "max_model_len": 7000}, [], 7000),
+        ({"owned_by": "library"}, [], 4096),
+        ({"owned_by": "library"}, [{"name": "scripted", "context_length": 8000}], 8000),
+        ({"max_model_len": "long"}, [], None),
+    ],
+)
+async def test_a_compatible_server_is_asked_for_its_window(listed, loaded, window, server):
+    server.window, server.listed, server.loaded = 9000, listed, loaded
+    server.add(say("Hi."))
+    conversation = Conversation()
+    async with connected(base_url=f"{server.url}/v1", model="scripted") as model:
+        await conversation.step(model)
+    warned = any(
+        "cut without a word" in getattr(event, "text", "") for event in conversation.events
+    )
+    assert (model.info.window, warned) == (window, listed.get("owned_by") == "library")

@@ -18,6 +18,8 @@ def describe(server, path, headers, body):
             "model_info": {"general.architecture": "llama", "llama.context_length": window},
             **_remote(body["model"]),
         }
+    if url.path == "/api/ps":
+        return {"models": server.loaded}
     if url.path == "/props":
         return {
             "default_generation_settings": {"n_ctx": window},
@@ -26,14 +28,14 @@ def describe(server, path, headers, body):
     if url.path == "/api/v1/models":
         loaded = {"config": {"context_length": window}}
         return {"models": [{"key": m, "loaded_instances": [{"id": m, **loaded}]} for m in models]}
-    return _listing(url.path, query, headers, models)
+    return _listing(url.path, query, headers, models, server.listed)
 
 
 def _remote(name):
     return {"remote_host": "https://ollama.example"} if name.endswith("cloud") else {}
 
 
-def _listing(path, query, headers, models):
+def _listing(path, query, headers, models, listed):
     start = int(query.get("pageToken") or query.get("nextToken") or 0)
     if "after_id" in query:
         start = models.index(query["after_id"]) + 1
@@ -58,5 +60,5 @@ def _listing(path, query, headers, models):
         made = {"type": "model", "created_at": "2026-01-01T00:00:00Z"}
         data = [{"id": name, "display_name": name, **made} for name in page]
         return {"data": data, "has_more": more, "first_id": page[0], "last_id": page[-1]}
-    made = {"object": "model", "created": 1, "owned_by": "tests"}
+    made = {"object": "model", "created": 1, **listed}
     return {"object": "list", "data": [{"id": name, **made} for name in models]}

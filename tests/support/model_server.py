@@ -47,6 +47,9 @@ class ModelServer:
         self.window, self.models, self.key, self.tools = window, list(models), key, tools
         self.schemas = "kept"
         """What it does about a schema for the reply: or "ignored", or "refused"."""
+        self.listed = {"owned_by": "tests"}
+        """What its OpenAI-style listing says of each model."""
+        self.loaded = []
         self.registry = {}
         """By model, the events of downloading it."""
         self.pulled = []

@@ -29,6 +29,7 @@ Quirk = Literal[
     "no_cache",
     "no_images",
     "no_tools",
+    "cuts_prompts",  # It drops what does not fit in its window, without a word.
     "bad_calls",  # Its calls keep arriving broken.
     "no_schema",  # The server is not known to hold a reply to a JSON schema.
 ]

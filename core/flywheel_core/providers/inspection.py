@@ -1,5 +1,6 @@
 """Asking a local server what its model can do, which no table could say."""
 
+import asyncio
 from contextlib import suppress
 
 import msgspec
@@ -11,6 +12,9 @@ from flywheel_core.providers.server import MISSHAPEN, Server
 
 OLLAMA_WINDOW = 64_000
 """What Ollama advises for agents. A larger window costs memory, so it is the user's to ask for."""
+_OLLAMA_LEAST = 4096
+"""The smallest window that Ollama gives a model when nobody names one."""
+_GUESS_SECONDS = 3.0
 
 
 class Traits(Struct, frozen=True):
@@ -27,7 +31,7 @@ async def inspect(server: Server, model: str) -> Traits | None:
     with suppress(*MISSHAPEN):
         try:
             if endpoint.wire == "ollama":
-                return await _ollama(server, model)
+                return await _ollama(server, endpoint.url, model)
             if endpoint.backend.name == "llamacpp":
                 return await _llamacpp(server, root)
             if endpoint.backend.name == "lmstudio":
@@ -35,7 +39,29 @@ async def inspect(server: Server, model: str) -> Traits | None:
         except Failure as failure:
             if failure.fault == "unreachable":
                 raise
+    if endpoint.local and endpoint.wire == "chat":
+        with suppress(Failure, TimeoutError, *MISSHAPEN):
+            async with asyncio.timeout(_GUESS_SECONDS):
+                return await _compatible(server, root, model)
     return None
+
+
+async def _compatible(server: Server, root: str, model: str) -> Traits | None:
+    """Reached only as "OpenAI-compatible", a server still gives itself away in its listing."""
+    listed = (await server.look_up(f"{server.endpoint.url}/models"))["data"]
+    names = (model, f"{model}:latest")
+    entry = next((entry for entry in listed if entry["id"] in names), None) or {}
+    if listed[0].get("owned_by") == "llamacpp":  # It answers to any name.
+        return await _llamacpp(server, root)
+    if entry.get("owned_by") != "library":
+        return _traits(entry.get("max_model_len"), {})
+    traits = await _ollama(server, root, model)
+    if traits.hosted:
+        return traits
+    loaded = (await server.look_up(f"{root}/api/ps"))["models"] or ()
+    window = next((each.get("context_length") for each in loaded if each["name"] in names), None)
+    window = msgspec.convert(window or min(_OLLAMA_LEAST, traits.window or _OLLAMA_LEAST), int)
+    return Traits(window, traits.quirks | {"cuts_prompts"})
 
 
 def _traits(window: object, lacks: dict[Quirk, bool], hosted: bool = False) -> Traits:
@@ -43,8 +69,8 @@ def _traits(window: object, lacks: dict[Quirk, bool], hosted: bool = False) -> T
     return Traits(msgspec.convert(window, int | None) or None, quirks, hosted)
 
 
-async def _ollama(server: Server, model: str) -> Traits:
-    shown = await server.look_up(f"{server.endpoint.url}/api/show", {"model": model})
+async def _ollama(server: Server, root: str, model: str) -> Traits:
+    shown = await server.look_up(f"{root}/api/show", {"model": model})
     facts = shown.get("model_info") or {}
     longest = facts.get(f"{facts.get('general.architecture')}.context_length") or OLLAMA_WINDOW
     hosted = bool(shown.get("remote_host"))

@@ -24,6 +24,10 @@ _WORTH_SAYING: Mapping[Quirk, str] = {
     "no_tools": "This model has no tool support, so its calls are {form}.",
     "bad_calls": "This model's calls keep arriving broken, so they are now {form}.",
     "no_schema": "This server cannot hold a reply to a JSON schema, so it is left out.",
+    "cuts_prompts": (
+        "This is Ollama's OpenAI-compatible address, where the window cannot be set and a long "
+        "prompt is cut without a word. Use --backend ollama instead."
+    ),
     "no_images": "This model cannot see images, so they are left out.",
     "no_thinking": "This model does not take a thinking setting, so it is left out.",
     "no_effort": "This model does not take an effort level, so it is left out.",
@@ -67,6 +71,7 @@ class Model:
         self._broken = 0
         """Replies in a row whose calls could not be read."""
         asked: Mapping[Quirk, bool] = {
+            "cuts_prompts": True,
             "no_tools": profile.settings.tool_calls == "auto",
             "no_thinking": profile.settings.enable_extended_thinking,
             "no_temperature": profile.settings.temperature is not None,

@@ -28,6 +28,7 @@ from flywheel_core.model.result import Result
 _NUDGE_AT = 3
 _OVERFLOW_TRIES = 3
 _SENT_BACK_AT_MOST = 8
+_ANSWER_TRIES = 3
 
 
 class Turn:
@@ -36,7 +37,8 @@ class Turn:
         self._queue = queue
         """Messages typed meanwhile. The model gets them at its next step."""
         self.checks = Checks(runtime)
-        self._steps = self._sent_back = 0
+        self._steps = self._sent_back = self._misfits = 0
+        self._answer: object = None
         self._step_limit = runtime.settings.max_turns
         self._failing: tuple[bytes, int] = (b"", 0)
         self._streamed: list[str] = []
@@ -65,10 +67,14 @@ class Turn:
             # The record is closed properly even then, so that the session can go on.
             status, error = "error", unexpected(bug)
         seconds = time.monotonic() - started
-        return await end_turn(runtime, first, status, error, self._steps, seconds)
+        result = await end_turn(runtime, first, status, error, self._steps, seconds)
+        answered = result.status in ("done", "checks_failed")
+        return msgspec.structs.replace(result, answer=self._answer if answered else None)
 
     async def _take(self, request: UserRequest) -> None:
         await record_request(self._runtime, request)
+        if schema := self._runtime.options.answer_schema:
+            self._runtime.ledger.append(Told(self._runtime.masker.mask(schema.instruction)))
 
     async def _work(self) -> None:
         runtime = self._runtime
@@ -89,8 +95,27 @@ class Turn:
                 return
 
     async def _may_end(self, reply: Replied) -> bool:
-        """A failing check or a Stop hook sends the model back to work."""
-        return not await self.checks.settle() and await self._hooks_agree(reply, "Stop")
+        """An answer of the wrong shape, a failing check or a Stop hook sends the model back."""
+        return (
+            await self._answer_fits(reply)
+            and not await self.checks.settle()
+            and await self._hooks_agree(reply, "Stop")
+        )
+
+    async def _answer_fits(self, reply: Replied) -> bool:
+        runtime, schema = self._runtime, self._runtime.options.answer_schema
+        if schema is None:
+            return True
+        self._answer, faults = await asyncio.to_thread(schema.judge, reply.text)
+        self._misfits = self._misfits + 1 if faults else 0
+        if self._misfits == _ANSWER_TRIES:
+            raise FlywheelError(f"No answer fitted the schema in {_ANSWER_TRIES} tries. {faults}")
+        if faults:
+            said = runtime.masker.mask(f"The answer does not fit the schema. {faults}")
+            runtime.publish(Notice(said, "warning"))
+            # Compaction may have dropped the first telling.
+            runtime.ledger.append(Told(f"{said} {runtime.masker.mask(schema.instruction)}"))
+        return not faults
 
     async def _hooks_agree(
         self, reply: Replied, event: str, match: str = "", **who: object

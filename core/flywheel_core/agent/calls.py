@@ -109,7 +109,7 @@ async def _run(runtime: Runtime, call: ToolCall, limit: int) -> Outcome:
                 f"There is no tool {call.name}. Use: {', '.join(runtime.preamble.tools)}."
             )
         if call.malformed:
-            raise ToolError(f"Nothing ran: {call.malformed} Send the call again, as valid JSON.")
+            raise ToolError(f"Nothing ran: {call.malformed}")
         return await runtime.gate.use(tool, call, runtime.tool_context(call.id, limit))
     except (ToolError, ConfigError, OSError) as error:
         _log.debug("%s failed", call.name, exc_info=True)

@@ -18,9 +18,9 @@ TARGET_MS = 35
 PATHS = (
     ("staged (overlay)", "bubblewrap", {}, 40),
     ("bubblewrap, read-only", "bubblewrap-plain", {}, 40),
-    ("bubblewrap, writing run", "bubblewrap-plain", {"write": True}, 8),
+    ("bubblewrap, writing run", "bubblewrap-plain", {"write": True}, 4),
     ("Landlock, read-only", "landlock", {}, 40),
-    ("Landlock, writing run", "landlock", {"write": True}, 8),
+    ("Landlock, writing run", "landlock", {"write": True}, 4),
 )
 
 

@@ -93,3 +93,21 @@ def test_an_edit_keeps_the_real_value_and_never_writes_a_mask():
     with pytest.raises(ToolError, match="is a mask"):
         masker.restore(foreign, original)
     assert masker.restore(foreign, f"The docs show {foreign}") == foreign
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (".npmrc", "fund=false\r\n//packages.example/:_authToken=%s\r\n"),
+        (".yarnrc.yml", 'npmAuthToken: "%s"\n'),
+        (".config/pip/pip.conf", "[global]\nindex-url = https://me:%s@packages.example/\n"),
+        (".m2/settings.xml", "<username>developer1</username><password>%s</password>"),
+    ],
+)
+def test_a_package_registrys_token_is_a_known_secret(tmp_path, name, text):
+    secret = "7f3c91d2-Qx81"
+    (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / name).write_text(text % secret)
+    masker = Masker({"HOME": str(tmp_path), "USERPROFILE": str(tmp_path)})
+    assert masker.leaks(f"echo {secret}")
+    assert masker.mask(text % secret) == text % masker.mask(secret) != text % secret

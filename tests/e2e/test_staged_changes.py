@@ -109,3 +109,45 @@ def test_a_worktree_keeps_the_users_checkout_untouched(agent, project):
     assert "[exit 0]" in told
     assert agent.git("show", "flywheel/fix:a") == "uncommitted\nmore\n"
     assert tree(project) == start and agent.git("branch", "--show-current") == "main\n"
+
+
+def test_undo_reaches_an_added_folder(agent, project, tmp_path):
+    put(extra := tmp_path / "extra", {"d/e": "old\n"})
+    start = tree(extra)
+    agent.run(f"cd {extra}; echo new > d/e; mkdir -p n/m; : > n/m/f", "--add-dir", extra)
+    changed = tree(extra)
+    assert agent.flywheel("undo").returncode == 0 and tree(extra) == start != changed
+    assert agent.flywheel("undo", "--redo").returncode == 0 and tree(extra) == changed
+
+
+@pytest.mark.parametrize("flags", [(), ("--worktree", "w")])
+def test_git_passes_over_what_a_rule_hides(project, home, flags):
+    agent = Agent(project, home, "bubblewrap")
+    put(project, {"a": "old\n", ".env.example": "x", "private/key": "x"})
+    agent.commit()
+    put(project, {".env [1]": "x", "mine.swp": ""})
+    put(home.parent, {".config/git/ignore": "*.swp"})
+    put(home, {"permissions.json": json.dumps({"deny": ["*:.env*", "*:private"]})})
+    assert agent.run("git status -s", *flags)[0] == "[exit 0]"
+    work = "echo new > a && git stash -uq && git stash pop -q && git add -A && git commit -qm New"
+    assert "[exit 0]" in agent.run(work, *flags)[0]
+    place = ("-C", f"{project}-worktrees/w" if flags else project)
+    assert agent.git(*place, "show", "--format=", "--name-status") == "M\ta\n"
+    assert agent.git(*place, "ls-files", "-t") == "H .env.example\nH a\nH private/key\n"
+
+
+def test_new_times_pass_the_gate_too(agent, project, home):
+    put(home, {"permissions.json": json.dumps({"deny": ["write_file:b"]})})
+    before = (project / "b").stat().st_mtime_ns
+    told, _ = agent.run("touch -d @1000000000 b")
+    assert "keep their old times" in told and (project / "b").stat().st_mtime_ns == before
+    assert agent.run("touch -d @1000000000 a")[0] == "[exit 0]"
+    assert (project / "a").stat().st_mtime == 1_000_000_000
+
+
+def test_a_rule_for_a_command_does_not_approve_its_new_times(project, home):
+    put(project, {"a": ""})
+    put(home, {"permissions.json": json.dumps({"allow": ["run:touch *"]})})
+    before = (project / "a").stat().st_mtime_ns
+    told, _ = Agent(project, home, "bubblewrap").run("touch -d @1000000000 a", mode="ask")
+    assert "keep their old times" in told and (project / "a").stat().st_mtime_ns == before

@@ -11,7 +11,7 @@ import pytest
 
 from flywheel_core.model.changes import BulkChange, ChangeSet
 from flywheel_core.model.errors import ToolError
-from flywheel_core.workspace import coverage, snapshot
+from flywheel_core.workspace import copies, coverage, snapshot
 from tests.workspace.bench import opened, put, tree
 
 START = {"a": "one\n", "b": "two\n", "d/x": "x\n", "d/e/y": "y\n", "z.bin": b"\0\1\xff"}
@@ -153,7 +153,7 @@ async def test_undo_covers_small_ignored_files_and_the_rest_is_bulk(either, monk
 
 
 async def test_a_declined_writing_run_says_what_it_cannot_put_back(project, home, monkeypatch):
-    monkeypatch.setattr(snapshot, "IGNORED_COPY_FILES", 2)
+    monkeypatch.setattr(copies, "IGNORED_COPY_FILES", 2)
     put(project, {".gitignore": "out\n.env\n", ".env": "1", "out/a": "", "out/b": "", "out/c": ""})
     start = tree(project)
     async with opened(project, home, "direct") as bench:
@@ -164,7 +164,7 @@ async def test_a_declined_writing_run_says_what_it_cannot_put_back(project, home
 
 
 async def test_a_project_too_large_to_copy_is_refused(bench, monkeypatch):
-    monkeypatch.setattr(snapshot, "SNAPSHOT_BYTES", 10)
+    monkeypatch.setattr(copies, "SNAPSHOT_BYTES", 10)
     with pytest.raises(ToolError, match="Could not take a snapshot: the project holds over"):
         await bench.workspace.snapshot()
 
@@ -248,3 +248,36 @@ async def test_a_path_past_the_limits_lets_no_other_change_through(either, comma
         subprocess.run(["rm", "-rf", "d"], cwd=either.root, check=True)
     assert (either.root / "a").read_text() == "start"
     assert not list(either.home.glob("work/*/stage-*"))
+
+
+async def test_a_folder_that_the_user_moves_in_meanwhile_is_kept(bench, tmp_path):
+    put(bench.root, {"d/old": ""})
+    put(tmp_path, {"notes/deep/mine": "mine"})
+    proposal = await bench.run(
+        "rm -r d", lambda: (tmp_path / "notes").rename(bench.root / "d/notes")
+    )
+    assert proposal.conflicts == ("d/notes/deep/mine",)
+    assert tree(bench.root).keys() == {"d", "d/notes", "d/notes/deep", "d/notes/deep/mine"}
+
+
+async def test_putting_a_writing_run_back_keeps_what_it_overwrites(project, home, monkeypatch):
+    monkeypatch.setattr(snapshot, "DROPPED_KEPT", 1)
+    put(project, {"a": "old", "d/b": "old"})
+    put(home, {"dropped/20200101-000000-0000/a": ""})
+    async with opened(project, home, "direct") as bench:
+        mine = {"d/b": "mine", "c": "mine too"}
+        proposal = await bench.propose("rm a", lambda: put(project, mine))
+        await proposal.discard()
+    assert [(project / name).read_text() for name in ("a", "d/b")] == ["old", "old"]
+    assert {name: (proposal.set_aside / name).read_text() for name in mine} == mine
+    assert list((home / "dropped").iterdir()) == [proposal.set_aside]
+
+
+async def test_small_and_large_files_come_back_after_several_writing_runs(project, home):
+    put(project, {"empty": "", "small": "1", "later": "2", "large": "3" * 300_000})
+    start = tree(project)
+    async with opened(project, home, "direct") as bench:
+        for command in ("echo x > small; echo x > empty", "rm large", "rm later small"):
+            await bench.run(command)
+        await bench.undo(3)
+    assert tree(project) == start

@@ -80,11 +80,20 @@ async def test_hooks_and_config_are_named_in_nested_repositories_too(either):
     assert (either.root / "vendor/x/.git/config").exists()
 
 
-async def test_a_commit_by_the_user_meanwhile_keeps_all_of_git_out(bench):
+async def test_a_commit_by_the_user_meanwhile_keeps_the_whole_change_out(bench):
     bench.commit({"a": "1\n"})
     proposal = await bench.run(COMMIT + "; git tag v1", lambda: bench.commit({"b": "mine"}))
-    assert proposal.conflicts == (".git",) and not proposal.changes.bulk
-    assert bench.git("tag") == "" and bench.git("status", "--porcelain") == " M a"
+    assert proposal.conflicts == (".git",) and not proposal.changes
+    assert bench.git("tag") == "" and bench.git("status", "--porcelain") == ""
+
+
+async def test_a_stash_that_collides_while_the_question_is_open_removes_no_work(bench):
+    bench.commit({"a": "1\n"})
+    put(bench.root, {"a": "unsaved\n"})
+    proposal = await bench.propose("git stash -q")
+    bench.git("commit", "--allow-empty", "-qm", "Mine")
+    await bench.accept(proposal)
+    assert proposal.conflicts == (".git",) and (bench.root / "a").read_text() == "unsaved\n"
 
 
 async def test_an_editor_refreshing_the_index_is_no_conflict(bench):

@@ -158,7 +158,6 @@ from pathlib import Path
 from flywheel_core.model.changes import ChangeSet
 from flywheel_core.workspace.project import Project
 from flywheel_core.workspace.workspace import Workspace
-import filelock
 
 async def undo(root, home, changes, left, number):
     workspace = Workspace(Project.find(Path(root), {}), Path(home), {})

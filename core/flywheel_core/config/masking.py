@@ -7,10 +7,13 @@ import base64
 import hashlib
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from flywheel_core.config.home import user_folder
 from flywheel_core.model.errors import ToolError
 
 TOKEN = re.compile(r"\[masked-secret:[0-9a-f]{8}\]")
@@ -68,6 +71,14 @@ _ABOUT_A_SECRET = re.compile(
     r"|PUBLIC|^GIT_CONFIG_KEY_"
 )
 _URL_PASSWORD = re.compile(r"://[^\s:/@]{0,200}:([^\s/@]{1,400})@")
+_REGISTRY_FILES = (
+    ".npmrc .yarnrc.yml .bunfig.toml .config/pnpm/rc .config/pip/pip.conf .pip/pip.conf "
+    ".config/uv/uv.toml .m2/settings.xml .gradle/gradle.properties"
+)
+"""Installs need these, so the sandbox shows them, with whatever tokens they hold."""
+_REGISTRY_SECRET = (
+    r"""(?i)(?:token|password|_auth|authident)"?(?:[ \t]*[=:][ \t]*["']?|>)([^\s"'<$][^\s"'<]*)"""
+)
 _ORDINARY = re.compile(
     r"[a-z]{1,11}|[A-Z][a-z]{1,10}|\d{1,11}|-----.*-----"
     r"|[~.]{0,2}/[^A-Z]*|[~.]{0,2}/[^.]*\..*|[A-Za-z]:\\.*"
@@ -99,7 +110,7 @@ class Masker:
                 self.learn(value)
             for password in _URL_PASSWORD.findall(value):
                 self.learn(password)
-        for value in known:
+        for value in (*known, *_registry_secrets(env)):
             self.learn(value)
 
     def learn(self, value: str) -> None:
@@ -205,6 +216,17 @@ class MaskStream:
         start, text = len(self._before), self._before + self._held
         self._before = self._held = ""
         return _replace(text, self._masker._find(text, start), start, len(text))
+
+
+def _registry_secrets(env: Mapping[str, str]) -> Iterator[str]:
+    user = user_folder(env)
+    paths = [user / name for name in _REGISTRY_FILES.split()] if user else []
+    named = ("NPM_CONFIG_USERCONFIG", "npm_config_userconfig", "PIP_CONFIG_FILE")
+    for path in (*paths, *(Path(env[name]) for name in named if name in env)):
+        with suppress(OSError):
+            text = path.read_text("utf-8", "replace") if path.is_file() else ""
+            yield from _URL_PASSWORD.findall(text)
+            yield from re.findall(_REGISTRY_SECRET, text) if text else ()
 
 
 def _is_distinctive(value: str) -> bool:

@@ -1,9 +1,10 @@
 """The one path from a tool call to its effect: prepare, decide, record, check again, run."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -25,6 +26,8 @@ from flywheel_core.tools.base import AnyTool, Context, Outcome, Prepared
 from flywheel_core.workspace.project import Project
 from flywheel_core.workspace.proposal import Proposal
 from flywheel_core.workspace.workspace import Workspace
+
+T = TypeVar("T")
 
 _RECORDED_TARGETS = 200
 """A decision names this many targets at most; the `changes` entry accounts for all."""
@@ -140,7 +143,8 @@ class Gate:
         proposal: Proposal | None = None,
         approved: str = "",
     ) -> tuple[Verdict, bool]:
-        judged = self.policy.refusal(action) or await self._judge(call, action, heard, proposal)
+        refusal = await _consult(self.policy.refusal, action)
+        judged = refusal or await self._judge(call, action, heard, proposal)
         applies = isinstance(judged, Verdict) and judged.by in ("always", "hook")
         if isinstance(judged, Verdict):
             verdict = judged
@@ -152,7 +156,7 @@ class Gate:
             verdict, applies = await self._ask(call, action, judged, proposal)
         # The mode, the rules or a link may have changed while a hook ran or a question was open.
         if verdict.allowed and (heard.waited or isinstance(judged, NeedsPerson)):
-            verdict = self.policy.refusal(action) or self._moved(action) or verdict
+            verdict = await _consult(self.policy.refusal, action) or self._moved(action) or verdict
         heard.approver = "hook" if verdict.by == "hook" else "user"
         self._record(call, action, verdict)
         return verdict, applies
@@ -166,12 +170,13 @@ class Gate:
             hooked = await self._hooks.before(call, action, heard)
         if isinstance(hooked, Verdict) and not hooked.allowed:
             return hooked
-        sensitive = self.policy.sensitive(action) or await self._hooks.changes_a_hook(action)
+        sensitive = await _consult(self.policy.sensitive, action)
+        sensitive = sensitive or await self._hooks.changes_a_hook(action)
         if isinstance(hooked, NeedsPerson) and isinstance(sensitive, NeedsPerson):
             return replace(hooked, why=f"{sensitive.why} {hooked.why}")
         if isinstance(hooked, NeedsPerson):
             return hooked
-        return sensitive or hooked or self.policy.ordinary(action)
+        return sensitive or hooked or await _consult(self.policy.ordinary, action)
 
     def _record(self, call: ToolCall, action: Action, verdict: Verdict) -> None:
         mask = self.policy.masker.mask
@@ -255,6 +260,8 @@ class Gate:
     ) -> Outcome:
         """Pass what a command changed through the gate, and tell the model what came of it."""
         news, failed = [], False
+        if proposal.touched:
+            news += await self._settle_times(call, command, proposal, approved)
         if proposal.changes:
             write = Action(command.tool, "write", proposal.targets, command.command)
             why = f"The {heard.approver} approved the command with its changes." if approved else ""
@@ -270,11 +277,15 @@ class Gate:
                 await proposal.discard()
                 if proposal.stuck:
                     news.append(f"These could not be put back: {', '.join(proposal.stuck[:20])}.")
+                if proposal.set_aside:
+                    news.append(f"The user can find the dropped versions in {proposal.set_aside}.")
             if proposal.changes and not failed:
                 news.append(f"Its changes were applied: {describe_changes(proposal.changes)}.")
         if proposal.conflicts:
             kept = ", ".join(proposal.conflicts[:20])
             news.append(f"Conflict: the user changed {kept} while it ran; their version was kept.")
+            if not proposal.changes:
+                news.append("None of its changes were applied.")
         if not news:
             return outcome
         flag = ", changes dropped" if failed else ", conflict" if proposal.conflicts else ""
@@ -284,6 +295,27 @@ class Gate:
             brief=outcome.brief + flag,
             is_error=outcome.is_error or failed,
         )
+
+    async def _settle_times(
+        self, call: ToolCall, command: Action, proposal: Proposal, approved: bool
+    ) -> list[str]:
+        """New modification times are worth no question, so they carry over where none is due."""
+        touch = Action(command.tool, "write", proposal.touched, command.command)
+        judged = await _consult(self.policy.judge, touch)
+        if isinstance(judged, NeedsPerson) and not judged.every_time:
+            if proposal.changes:
+                return []  # The answer about those covers them.
+            if approved:
+                judged = Verdict(True, "user", "The command was approved with its changes.")
+        if isinstance(judged, Verdict) and judged.allowed:
+            if not proposal.changes:
+                self._record(call, touch, judged)
+                await proposal.apply()
+            return []
+        if proposal.drop_times():
+            why = judged.reason if isinstance(judged, Verdict) else judged.why
+            return [f"Files whose content it left alone keep their old times. {why}"]
+        return []
 
 
 async def commit(
@@ -316,6 +348,13 @@ async def commit(
     except asyncio.CancelledError:
         await asyncio.gather(task, return_exceptions=True)
         raise
+
+
+async def _consult(judge: Callable[[Action], T], action: Action) -> T:
+    """Matching every path of a large install would hold up the screen."""
+    if len(action.targets) > _RECORDED_TARGETS:
+        return await asyncio.to_thread(judge, action)
+    return judge(action)
 
 
 def _with_remarks(outcome: Outcome, remarks: Iterable[str]) -> Outcome:

@@ -138,12 +138,17 @@ def tidy(env: Mapping[str, str], cache: Path) -> dict[str, str]:
         "GIT_OPTIONAL_LOCKS": "0",
     }
     # Git's upkeep runs on after the command, and would be killed half-way.
+    quiet = {"gc.auto": "0", "maintenance.auto": "false", "core.fsmonitor": "false"}
+    return with_git_settings(tidied, quiet)
+
+
+def with_git_settings(env: Mapping[str, str], settings: Mapping[str, str]) -> dict[str, str]:
     given = env.get("GIT_CONFIG_COUNT", "")
     first = int(given) if given.isdecimal() else 0
-    quiet = {"gc.auto": "0", "maintenance.auto": "false", "core.fsmonitor": "false"}
-    for number, (key, value) in enumerate(quiet.items(), first):
-        tidied |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-    return tidied | {"GIT_CONFIG_COUNT": str(first + len(quiet))}
+    added = {"GIT_CONFIG_COUNT": str(first + len(settings))}
+    for number, (key, value) in enumerate(settings.items(), first):
+        added |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return {**env, **added}
 
 
 def redirected(env: Mapping[str, str], scratch: Path, cache: Path, cargo: Path) -> dict[str, str]:

@@ -103,13 +103,19 @@ def _chunks(tree: Tree, pipe: int) -> Iterator[bytes]:
     if sys.platform == "win32":
         yield from iter(lambda: os.read(pipe, CHUNK), b"")
         return
-    readable = select.poll()
-    readable.register(pipe, select.POLLIN)
-    while tree.process.poll() is None:
-        if readable.poll(100):
-            if not (data := os.read(pipe, CHUNK)):
-                return
-            yield data
+    events = select.poll()
+    events.register(pipe, select.POLLIN)
+    with contextlib.ExitStack() as cleanup:
+        # The pipe can stay open long after the exit, while the kernel takes an overlay down.
+        if sys.platform == "linux":
+            with contextlib.suppress(OSError, AttributeError):  # An older kernel or C library.
+                events.register(ended := os.pidfd_open(tree.process.pid), select.POLLIN)
+                cleanup.callback(os.close, ended)
+        while tree.process.poll() is None:
+            if pipe in dict(events.poll(100)):
+                if not (data := os.read(pipe, CHUNK)):
+                    return
+                yield data
     tree.wait()
-    if readable.poll(0):
+    if pipe in dict(events.poll(0)):
         yield os.read(pipe, 16 * CHUNK)  # All that a pipe can hold.

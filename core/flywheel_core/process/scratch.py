@@ -12,6 +12,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from flywheel_core.config.home import private_dir
+from flywheel_core.config.locks import try_lock
 from flywheel_core.process.environment import user_home
 
 PREFIX = "flywheel-run-"
@@ -43,6 +44,12 @@ class Scratch:
         (self.folder / "home").mkdir()
         if user := user_home(env):
             self._furnish(user, Path(env.get("CARGO_HOME", user / ".cargo")), set(secrets))
+
+    def put(self, content: bytes) -> Path:
+        """A new file that commands can read. They write here too, so no name is used twice."""
+        with (path := self.folder / os.urandom(8).hex()).open("xb") as file:
+            file.write(content)
+        return path
 
     def remove(self) -> None:
         remove_tree(self.folder)
@@ -96,15 +103,10 @@ def _claim(folder: Path) -> int | None:
     """Lock a folder for as long as this process lives. None if that cannot be done."""
     if sys.platform == "win32":
         return None
-    import fcntl
-
-    handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
-        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return try_lock(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     except OSError:
-        os.close(handle)
         return None
-    return handle
 
 
 def _sweep(parent: Path) -> None:

@@ -77,6 +77,7 @@ class Shell:
         self._choice: asyncio.Future[tuple[Sandbox | None, Found]] | None = None
         self._ready: asyncio.Future[_Ready] | None = None
         self._running: set[Running] = set()
+        self._exclusions: dict[tuple[Path, ...], Path] = {}
 
     @property
     def may_leave(self) -> bool:
@@ -118,14 +119,15 @@ class Shell:
         """Run a command to its end. If cancelled, it leaves the project as it was."""
 
         async def finish(layers: Sequence[Layer] = ()) -> Finished:
-            running = await self.start(command, access, Output(masker), layers)
+            running = await self.start(command, access, Output(masker), layers, hidden)
             return await running.finish(timeout, on_output)
 
+        hidden = await self._hidden() if access == "staged" else None
         match access:
             case "live" | "host":
                 return await finish(), None
             case "staged":
-                stage = await self._workspace.stage()
+                stage = await self._workspace.stage(hidden or ())
                 try:
                     return await finish(stage.layers), await stage.collect()
                 except BaseException:
@@ -143,7 +145,12 @@ class Shell:
                     raise
 
     async def start(
-        self, command: str, access: Access, output: Output, layers: Sequence[Layer] = ()
+        self,
+        command: str,
+        access: Access,
+        output: Output,
+        layers: Sequence[Layer] = (),
+        hidden: tuple[Path, ...] | None = None,
     ) -> Running:
         await self.check(command, access)
         if access == "host":
@@ -154,10 +161,17 @@ class Shell:
             env = environment.without_secrets(self._env, self._settings)
             env = environment.tidy(env, ready.scratch.cache)
             return self._track(lambda: self._on_host(command, env), output)
-        policy = replace(ready.policy, layers=tuple(layers), hidden=await self._hidden())
-        policy = replace(policy, readable=await asyncio.to_thread(self._bundled))
+        hidden = await self._hidden() if hidden is None else hidden
+        policy = replace(ready.policy, layers=tuple(layers), hidden=hidden)
         policy = replace(policy, writable=(*policy.writable, *await self._writable(access, policy)))
-        return self._track(lambda: sandbox.spawn(self._argv(command), ready.env, policy), output)
+
+        def spawn() -> Tree:
+            env = self._excluding(ready, policy.hidden)
+            return sandbox.spawn(
+                self._argv(command), env, replace(policy, readable=self._bundled())
+            )
+
+        return self._track(spawn, output)
 
     async def temporary(self) -> Path:
         """A folder that every command may write, and that goes with the session."""
@@ -213,6 +227,15 @@ class Shell:
         env = environment.tidy(env, scratch.cache) | environment.UNATTENDED
         return _Ready(scratch, env, policy)
 
+    def _excluding(self, ready: _Ready, hidden: tuple[Path, ...]) -> Mapping[str, str]:
+        """The environment in which git ignores the hidden paths."""
+        if not hidden:
+            return ready.env
+        if hidden not in self._exclusions:
+            self._exclusions[hidden] = ready.scratch.put(self._workspace.git_exclusions(hidden))
+        setting = {"core.excludesFile": str(self._exclusions[hidden])}
+        return environment.with_git_settings(ready.env, setting)
+
     def _bundled(self) -> tuple[Path, ...]:
         """The scripts of skills and plugins. A link in their place could open the whole home."""
         folders = (self._home.resolve() / name for name in ("skills", "plugins/files"))
@@ -227,9 +250,8 @@ class Shell:
         return [each for each in await self._workspace.build_folders() if not under(each, closed)]
 
     async def _hidden(self) -> tuple[Path, ...]:
-        if not self._hidden_paths:
+        if not (named := await self._hidden_paths() if self._hidden_paths else ()):
             return ()
-        named = await self._hidden_paths()
         paths = await asyncio.to_thread(outermost, map(Path, map(os.path.realpath, named)))
         if len(paths) > MOST_HIDDEN:
             raise ToolError(

@@ -198,7 +198,7 @@ def sync(path: Path) -> None:
 
 def remove_tree(top: Path) -> None:
     """Remove one of Flywheel's own folders, however deep and whatever modes a command left."""
-    folders = [str(top)]
+    folders = [] if os.path.islink(top) else [str(top)]
     for folder in folders:
         with suppress(OSError):
             os.chmod(folder, 0o700)

@@ -51,13 +51,16 @@ class Git:
 
     def run(self, *arguments: str, feed: bytes = b"") -> bytes:
         """Never pass diff, log or show: they have more ways to run programs than are shut here."""
+        return self._run(arguments, feed, self._without_filters())
+
+    def _without_filters(self) -> dict[str, str]:
         settings = dict(_SETTINGS)
         for key in self.config:
             if key.startswith("filter."):
                 driver = key.rpartition(".")[0]
                 settings |= {f"{driver}.{part}": "" for part in ("clean", "smudge", "process")}
                 settings[f"{driver}.required"] = "false"
-        return self._run(arguments, feed, settings)
+        return settings
 
     def names(self, *arguments: str) -> list[str]:
         """The output of a command that was given -z."""
@@ -103,12 +106,18 @@ class Git:
 
     def staged(self, git_folder: Path, index: Path) -> str | None:
         """A hash of what an index stages, without the file times that a refresh rewrites."""
-        arguments = (f"--git-dir={git_folder}", "--work-tree=.", "ls-files", "--stage", "-v", "-z")
         try:
-            listed = self._run(arguments, b"", _SETTINGS, GIT_INDEX_FILE=str(index))
+            listed = self.on_index(git_folder, index, "ls-files", "--stage", "-v", "-z")
         except GitError:
             return None
         return hashlib.sha256(listed).hexdigest()
+
+    def on_index(self, git_folder: Path, index: Path, *arguments: str, feed: bytes = b"") -> bytes:
+        """Read or mark a version of the repository's index."""
+        command = (f"--git-dir={git_folder}", "--work-tree=.", *arguments)
+        # Writing an index reads recently changed files, through the repository's filters.
+        settings = self._without_filters() if arguments[0] != "ls-files" else _SETTINGS
+        return self._run(command, feed, settings, GIT_INDEX_FILE=str(index))
 
     def _run(
         self, arguments: Sequence[str], feed: bytes, settings: Mapping[str, str], **extra: str

@@ -4,7 +4,6 @@ Git itself cannot be asked: a command may have rewritten the rules, and there ma
 """
 
 import os
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -12,12 +11,11 @@ from typing import NamedTuple
 from flywheel_core.model.text import storable
 from flywheel_core.workspace.disk import child_of, parent_of
 from flywheel_core.workspace.git import Git, GitError
-from flywheel_core.workspace.gitignore import gitignore_matcher
+from flywheel_core.workspace.gitignore import Matcher, gitignore_matcher
 from flywheel_core.workspace.project import common_git_folder, git_folder
 from flywheel_core.workspace.site import Site
 
 _RULES_LIMIT = 1 << 20
-_Matcher = Callable[[str], bool | None]
 
 
 class _Rules(NamedTuple):
@@ -25,7 +23,7 @@ class _Rules(NamedTuple):
 
     top: str
     """The root of its repository, or of the project."""
-    matchers: tuple[tuple[str, _Matcher], ...]
+    matchers: tuple[tuple[str, Matcher], ...]
     """Nearest first, each with its own folder."""
     group: str | None = None
     """The outermost ignored folder that is or holds it."""
@@ -77,19 +75,14 @@ class Ignores:
             return above
         files = [path / ".gitignore"]
         if repository := git_folder(path):
-            files += [common_git_folder(repository) / "info" / "exclude", *self._personal(path)]
-        own = tuple((folder, gitignore_matcher(text)) for file in files if (text := _read(file)))
+            files.append(common_git_folder(repository) / "info" / "exclude")
+            files += personal_rules(self._site, path)
+        own = tuple(
+            (folder, gitignore_matcher(text)) for file in files if (text := read_rules(file))
+        )
         if above and not repository:
             return _Rules(above.top, own + above.matchers)
         return _Rules(folder, own)
-
-    def _personal(self, root: Path) -> list[Path]:
-        env, home = self._site.env, self._site.project.user_home
-        with suppress(GitError):
-            if named := Git(root, env).config.get("core.excludesfile"):
-                return [home / named[2:] if home and named.startswith("~/") else root / named]
-        base = env.get("XDG_CONFIG_HOME") or (home / ".config" if home else None)
-        return [Path(base, "git", "ignore")] if base else []
 
     def _tracked_in(self, top: str) -> set[str]:
         """Files that git tracks although a rule matches them, and their folders."""
@@ -113,7 +106,17 @@ def _matches(rules: _Rules, path: str) -> bool:
     return False
 
 
-def _read(path: Path) -> str:
+def personal_rules(site: Site, root: Path) -> list[Path]:
+    """The ignore file that the user has for all repositories."""
+    env, home = site.env, site.project.user_home
+    with suppress(GitError):
+        if named := Git(root, env).config.get("core.excludesfile"):
+            return [home / named[2:] if home and named.startswith("~/") else root / named]
+    base = env.get("XDG_CONFIG_HOME") or (home / ".config" if home else None)
+    return [Path(base, "git", "ignore")] if base else []
+
+
+def read_rules(path: Path) -> str:
     with suppress(OSError):
         if os.path.isfile(path):
             with path.open("rb") as file:

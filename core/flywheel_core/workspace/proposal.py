@@ -11,7 +11,7 @@ from flywheel_core.model.text import one_line
 from flywheel_core.workspace.hunks import Comparison, Edit
 from flywheel_core.workspace.project import git_folder, read_branch
 from flywheel_core.workspace.site import Site, to_the_end
-from flywheel_core.workspace.steps import Step, in_order, is_folder, sift, summarise
+from flywheel_core.workspace.steps import Step, in_order, is_folder, sift_command, summarise
 
 
 class Proposal:
@@ -34,6 +34,8 @@ class Proposal:
         """Paths that are left out because someone else changed them."""
         self.stuck: tuple[str, ...] = ()
         """After `discard` of a direct writing run: what could not be put back."""
+        self.set_aside: Path | None = None
+        """After the same: the folder that keeps the files as they were before being put back."""
         self._set(in_order(steps))
 
     def _set(self, steps: list[Step]) -> None:
@@ -45,6 +47,8 @@ class Proposal:
             else tuple(Target(step.path, True) for step in steps if not step.quiet)
         )
         """Every path that will be written, those in bulk too."""
+        self.touched = tuple(Target(step.path, True) for step in steps if step.quiet)
+        """The paths of which only the modification time changes. They are not in `changes`."""
 
     def _branches(self) -> tuple[str | None, str | None]:
         """The branch once this is applied, and the one before if it switches."""
@@ -62,6 +66,11 @@ class Proposal:
     def narrow(self, wanted: Callable[[Step], bool]) -> None:
         """Leave out the other steps. Not for a direct run, whose steps have happened."""
         self._set([step for step in self._steps if wanted(step)])
+
+    def drop_times(self) -> bool:
+        """Leave out the `touched` paths. False if that cannot be done apart from the rest."""
+        self.narrow(lambda step: not step.quiet)
+        return True
 
     async def diffs(self) -> tuple[FileDiff, ...]:
         return await asyncio.to_thread(self._diffs)
@@ -105,7 +114,7 @@ class Proposal:
 
     def _sift(self, stale: Sequence[str] = ()) -> None:
         with self._site.cursor() as cursor:
-            steps, conflicts = sift(self._steps, cursor, stale)
+            steps, conflicts = sift_command(self._steps, cursor, stale)
         self.conflicts = tuple(dict.fromkeys((*self.conflicts, *conflicts)))
         self._set(steps)
 

@@ -71,8 +71,10 @@ def reverse(site: Site, sets: Sequence[ChangeSet], overwrite: bool) -> Proposal:
     with site.cursor() as cursor:
         for path, history in sorted(histories(sets).items()):
             if not site.holds(path):
-                conflicts.append(path)
-                continue
+                raise ToolError(
+                    f"{one_line(path, 300)} is in a folder that is not part of the project now. "
+                    "Nothing was changed. Start Flywheel with that --add-dir again."
+                )
             step = replace(on_disk(site, cursor, path), ignored=history[-1].ignored)
             now = step.before.state if step.before else None
             wanted = _keeping_mode(history, now)

@@ -1,20 +1,15 @@
 """One running Flywheel's working folder in the home. A lock tells the living from the crashed."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from flywheel_core.config.home import private_dir
+from flywheel_core.config.locks import try_lock
 from flywheel_core.workspace.disk import remove_tree
 from flywheel_core.workspace.project import Project, read_pointer
-
-if TYPE_CHECKING:
-    from filelock import BaseFileLock
 
 RUNNING = ".running"
 """Ends the name of a file that exists while a command writes the project directly."""
@@ -28,7 +23,7 @@ class Scratch:
         self._project, self._home, self._env = project, home, env
         self.path = home / "work" / os.urandom(8).hex()
         self._guard = threading.Lock()
-        self._lock: BaseFileLock | None = None
+        self._lock: int | None = None
         self._made: list[Path] = []
 
     def folder(self) -> Path:
@@ -37,8 +32,7 @@ class Scratch:
             if self._lock is None:
                 self._made = [path for path in self.path.parents if not path.exists()]
                 private_dir(self.path.parent)
-                lock = _lock_for(self.path)
-                lock.acquire()
+                lock = _lock(self.path)
                 private_dir(self.path)
                 self._lock = lock
         return self.path
@@ -68,13 +62,11 @@ class Scratch:
         except OSError:
             return
         for name in names - {self.path.name}:
-            lock = _lock_for(folder := self.path.parent / name)
+            folder, lock = self.path.parent / name, None
             # A lock without a folder may belong to a Flywheel that is just starting.
-            if not folder.is_dir():
-                continue
-            try:
-                lock.acquire(blocking=False)
-            except OSError:
+            with suppress(OSError):
+                lock = _lock(folder) if folder.is_dir() else None
+            if lock is None:
                 continue
             try:
                 yield folder
@@ -107,14 +99,12 @@ def clear(folder: Path) -> None:
         remove_tree(folder)
 
 
-def _lock_for(folder: Path) -> BaseFileLock:
-    from filelock import FileLock
-
-    return FileLock(f"{folder}.lock", mode=0o600, thread_local=False)
+def _lock(folder: Path) -> int | None:
+    return try_lock(f"{folder}.lock")
 
 
-def _release(lock: BaseFileLock, folder: Path) -> None:
-    lock.release()
+def _release(lock: int, folder: Path) -> None:
+    os.close(lock)
     if not folder.exists():
         with suppress(OSError):
-            os.unlink(lock.lock_file)
+            os.unlink(f"{folder}.lock")

@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 class Site:
     def __init__(self, project: Project, home: Path, env: Mapping[str, str], keep: bool) -> None:
-        self.project, self.env = project, env
+        self.project, self.env, self.keep = project, env, keep
         self.home = home.resolve()
         inside = any(folder in self.home.parents for folder in project.folders)
         self._home_prefix = (f"{project.name(self.home)}/",) if inside else ()

@@ -4,102 +4,30 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from pathlib import Path
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from flywheel_core.config.home import private_dir
 from flywheel_core.model.errors import ToolError
-from flywheel_core.model.text import one_line, storable
+from flywheel_core.model.text import native, one_line
+from flywheel_core.workspace.copies import Copies, walk
 from flywheel_core.workspace.coverage import (
-    DEEPEST,
-    MOST_PATHS,
     is_index,
-    is_namable,
     same_content,
     sort_out,
     staged_in,
 )
-from flywheel_core.workspace.disk import child_of, spot, stamp
-from flywheel_core.workspace.gitdata import is_object, repository_of
+from flywheel_core.workspace.disk import remove_tree, spot, stamp
 from flywheel_core.workspace.ignores import Ignores
 from flywheel_core.workspace.proposal import Proposal
 from flywheel_core.workspace.scratch import RUNNING
 from flywheel_core.workspace.site import Site, to_the_end
 from flywheel_core.workspace.steps import Step, in_order, is_folder, sift, version_at
 
-SNAPSHOT_BYTES = 4 << 30
-"""A project with more than this, not counting what git ignores, cannot have a writing run."""
-IGNORED_COPY_BYTES = 256 << 20
-IGNORED_COPY_FILES = 20_000
-"""How much of what git ignores is copied, smallest folders first."""
-_COARSE_NS = 2_000_000_000
-"""Some filesystems keep times this coarsely, so a file so fresh can change without showing it."""
-
-
-class _Seen(NamedTuple):
-    status: os.stat_result
-    copy: Path | bytes | None = None
-    settled: bool = True
-
-    def matches(self, status: os.stat_result) -> bool:
-        return stamp(status) == stamp(self.status) and status.st_ctime_ns == self.status.st_ctime_ns
-
-
-class Copies:
-    """The project as it was last seen. From one run to the next only what changed is copied."""
-
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        self._seen: dict[str, _Seen] = {}
-        self._unused: list[Path] = []
-        self._readers = 0
-
-    def take(self, ignores: Ignores) -> dict[str, _Seen]:
-        site, fresh_after = self._site, time.time_ns() - _COARSE_NS
-        if not self._readers:
-            while self._unused:
-                self._unused.pop().unlink(missing_ok=True)
-        (folder := site.scratch.folder() / "copies").mkdir(0o700, exist_ok=True)
-        found = dict(_walk(site))
-        wanted = _worth_copying(site, found, ignores)
-        seen = {}
-        for path, status in found.items():
-            earlier = self._seen.get(path)
-            if earlier and earlier.copy and earlier.settled and earlier.matches(status):
-                seen[path] = earlier
-            elif stat.S_ISLNK(status.st_mode):
-                seen[path] = _Seen(status, spot(site.project.locate(path)).link_target())
-            elif path in wanted:
-                seen[path] = self._copy(path, status, folder, status.st_ctime_ns < fresh_after)
-            else:
-                seen[path] = _Seen(status)
-        for path, earlier in self._seen.items():
-            if isinstance(earlier.copy, Path) and seen.get(path) is not earlier:
-                self._unused.append(earlier.copy)
-        self._seen = seen
-        self._readers += 1
-        return seen
-
-    def give_back(self) -> None:
-        self._readers -= 1
-
-    def _copy(self, path: str, status: os.stat_result, folder: Path, settled: bool) -> _Seen:
-        source, copy = self._site.project.locate(path), folder / os.urandom(8).hex()
-        if (repository := repository_of(path, self._site.git_names)) and is_object(
-            path, repository
-        ):
-            with suppress(OSError):
-                os.link(source, copy)
-                return _Seen(source.lstat(), copy)
-        try:
-            with spot(source).open() as reader, spot(copy).create() as writer:
-                shutil.copyfileobj(reader, writer, 1 << 20)
-        except (FileNotFoundError, PermissionError):
-            return _Seen(status)
-        return _Seen(status, copy, settled)
+DROPPED_KEPT = 10
+"""How many writing runs' files are kept in the home after they were put back."""
 
 
 class Snapshot:
@@ -117,7 +45,7 @@ class Snapshot:
 
     def _collect(self) -> Proposal:
         try:
-            now = dict(_walk(self._site, self._seen))
+            now = dict(walk(self._site, self._seen))
             paths = self._seen.keys() | now.keys()
             steps = [step for path in paths if (step := self._compare(path, now.get(path)))]
             steps = sort_out(self._site, steps, self._ignores)
@@ -137,7 +65,7 @@ class Snapshot:
             return None
         place = self._site.project.locate(path)
         after = version_at(place, status) if status else None
-        before = version_at(place, seen.status, known=seen.copy) if seen else None
+        before = version_at(place, seen.status, known=self._copies.content(seen)) if seen else None
         if before and seen and seen.copy is None:
             before = replace(before, source=None)
         if after and after.state.kind == "file" and not os.access(place, os.R_OK):
@@ -152,7 +80,9 @@ class Snapshot:
             else:
                 same = same_content(before, after)
             if same:
-                return None
+                touched = after.state.kind == "file" and before.mtime_ns != after.mtime_ns
+                quiet = Step(path, before, after, stamp(status), quiet=True)
+                return quiet if touched and not is_index(self._site, path) else None
         step = Step(path, before, after, stamp(status) if status else None)
         if after and is_index(self._site, path) and (staged := staged_in(self._site, path, place)):
             if before and staged == staged_in(self._site, path, before.source):
@@ -183,6 +113,10 @@ class _InPlace(Proposal):
         gone = set(self.conflicts)
         self._set([step for step in self._steps if step.path not in gone or step.bulk])
 
+    def drop_times(self) -> bool:
+        """Times alone go back when this is discarded."""
+        return not self.changes
+
     def _write(self) -> None:
         """Nothing is left to write."""
 
@@ -210,76 +144,26 @@ class _InPlace(Proposal):
             alone = [step for step in self._back if step.repository in stuck and not step.bulk]
             more, _ = sift([replace(step, repository=None) for step in alone], cursor, lost)
         steps = in_order(steps + more)
+        if self._site.keep:
+            with suppress(OSError):  # A full disk must not keep a refused change in place.
+                self._set_aside(steps)
         self._site.apply(steps)
         self.stuck = tuple(stuck)
 
-
-def _walk(
-    site: Site, before: Mapping[str, _Seen] | None = None
-) -> Iterator[tuple[str, os.stat_result]]:
-    """Every file, link and folder that a command may write.
-
-    What cannot be named or reached is passed over: failing here would leave all the rest of a
-    command's changes in place, unseen by the gate.
-    """
-    pending = [(site.prefix(folder), str(folder), 1) for folder in site.folders]
-    total = 0
-    while pending:
-        prefix, folder, depth = pending.pop()
-        names: list[str] = []
-        with suppress(OSError):
-            names = os.listdir(folder)
-        for name in names:
-            path, place = child_of(prefix, storable(name)), f"{folder}/{name}"
-            if site.is_own(path) or not is_namable(name):
-                continue
-            try:
-                status = os.lstat(place)
-                if before is not None:
-                    status = _opened(place, status, before.get(path))
-            except OSError:
-                continue
-            if stat.S_ISDIR(status.st_mode) and depth < DEEPEST:
-                pending.append((path, place, depth + 1))
-            if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
-                yield path, status
-        if (total := total + len(names)) > MOST_PATHS and before is None:
-            raise OSError(0, f"the project holds over {MOST_PATHS:,} paths")
-
-
-def _opened(path: str, status: os.stat_result, before: _Seen | None) -> os.stat_result:
-    """Give the owner back the right to read what the command closed, or it could hide a change."""
-    needed = stat.S_IRUSR | (stat.S_IXUSR if stat.S_ISDIR(status.st_mode) else 0)
-    if status.st_mode & needed == needed or stat.S_ISLNK(status.st_mode):
-        return status
-    if before is None or before.status.st_mode != status.st_mode:
-        os.chmod(path, stat.S_IMODE(status.st_mode) | needed)
-    return os.lstat(path)
-
-
-def _worth_copying(site: Site, found: dict[str, os.stat_result], ignores: Ignores) -> set[str]:
-    wanted: set[str] = set()
-    groups: dict[str, list[str]] = {}
-    size = 0
-    for path, status in found.items():
-        in_git = repository_of(path, site.git_names)
-        group = None if in_git else ignores.group(path, stat.S_ISDIR(status.st_mode))
-        if not stat.S_ISREG(status.st_mode):
-            continue
-        if group:
-            groups.setdefault(group, []).append(path)
-            continue
-        wanted.add(path)
-        size += 0 if in_git and is_object(path, in_git) else status.st_size
-    if size > SNAPSHOT_BYTES:
-        raise OSError(
-            0, f"the project holds over {SNAPSHOT_BYTES >> 30} GiB that git does not ignore"
-        )
-    sizes = {group: sum(found[path].st_size for path in groups[group]) for group in groups}
-    size, files = 0, 0
-    for group in sorted(groups, key=sizes.__getitem__):
-        members = groups[group]
-        if size + sizes[group] <= IGNORED_COPY_BYTES and files + len(members) <= IGNORED_COPY_FILES:
-            size, files = size + sizes[group], files + len(members)
-            wanted.update(members)
-    return wanted
+    def _set_aside(self, steps: Sequence[Step]) -> None:
+        """Keep what is about to be overwritten: some of it may be the user's own edits."""
+        dropped = self._site.home / "dropped"
+        folder = dropped / f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(2).hex()}"
+        with self._site.cursor() as cursor:
+            for step in steps:
+                if step.bulk or step.quiet or not step.before or step.before.state.kind != "file":
+                    continue
+                place = self._site.project.locate(step.path)
+                name = place.relative_to(place.anchor) if os.path.isabs(step.path) else step.path
+                private_dir((copy := folder / native(str(name))).parent)
+                with cursor.at(step.path).open() as reader, spot(copy).create() as writer:
+                    shutil.copyfileobj(reader, writer, 1 << 20)
+                self.set_aside = folder
+        for old in sorted(dropped.glob("*"))[:-DROPPED_KEPT]:
+            if old != folder:
+                remove_tree(old)

@@ -4,7 +4,7 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -23,11 +23,13 @@ from flywheel_core.workspace.coverage import (
     staged_in,
 )
 from flywheel_core.workspace.disk import child_of, remove_tree, spot, stamp
+from flywheel_core.workspace.git import GitError
+from flywheel_core.workspace.hidden import SkippingIndex
 from flywheel_core.workspace.ignores import Ignores
 from flywheel_core.workspace.project import git_folder
 from flywheel_core.workspace.proposal import Proposal
 from flywheel_core.workspace.site import Site, to_the_end
-from flywheel_core.workspace.steps import Step, Version, is_folder, sift, version_at
+from flywheel_core.workspace.steps import Step, Version, is_folder, sift_command, version_at
 
 
 class Layer(NamedTuple):
@@ -39,7 +41,7 @@ class Layer(NamedTuple):
 
 
 class Stage:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, hidden: Sequence[Path] = ()) -> None:
         self._site = site
         self._folder = site.scratch.apart() / f"stage-{os.urandom(4).hex()}"
         self._folder.mkdir(0o700)
@@ -59,6 +61,22 @@ class Stage:
             with suppress(OSError):
                 self._index = os.open(self._git / "index", os.O_RDONLY)
         self._started = time.time_ns()
+        self._skipping: SkippingIndex | None = None
+        if hidden and self._git and self._index is not None:
+            self._skip(self._git, hidden)
+
+    def _skip(self, git: Path, hidden: Sequence[Path]) -> None:
+        self._skipping = SkippingIndex(self._site, git, hidden)
+        try:
+            for layer in self.layers:
+                if git.is_relative_to(layer.folder):
+                    self._skipping.lay(self._index_at_start(), layer.folder, layer.upper.resolve())
+        except (GitError, OSError) as error:
+            self._release()
+            raise ToolError(f"Could not keep git away from the hidden files: {error}") from None
+
+    def _index_at_start(self) -> Path:
+        return Path(f"/proc/{os.getpid()}/fd/{self._index}")
 
     async def collect(self) -> Proposal:
         """What the command changed. Call it once every process of the command has ended."""
@@ -75,16 +93,19 @@ class Stage:
 
     def _collect(self) -> Proposal:
         try:
+            if self._skipping:
+                self._skipping.lift()
             steps, conflicts = self._read()
+        except GitError as error:
+            self._release()
+            raise ToolError(f"None of the command's changes were applied: {error}") from None
         except OSError as error:
             self._release()
             raise ToolError(
                 f"Could not read what the command changed ({one_line(str(error.filename), 200)}: "
                 f"{error.strerror}), so none of it was applied."
             ) from None
-        if all(step.quiet for step in steps):
-            # Nobody is asked about times alone, yet the next build depends on them.
-            self._site.apply(steps)
+        if not steps:
             self._release()
             return Proposal(self._site, (), conflicts)
         return Proposal(self._site, steps, conflicts, release=self._release)
@@ -98,7 +119,7 @@ class Stage:
         stale = reader.stale()
         steps = [kept for step in reader.steps if (kept := self._unless_refresh(step, stale))]
         with self._site.cursor() as cursor:
-            return sift(sort_out(self._site, steps, Ignores(self._site)), cursor, stale)
+            return sift_command(sort_out(self._site, steps, Ignores(self._site)), cursor, stale)
 
     def _unless_refresh(self, step: Step, stale: set[str]) -> Step | None:
         """`git status` rewrites the index without changing it, in the view or in an editor."""
@@ -106,7 +127,7 @@ class Stage:
             return step
         live = at_start = self._site.project.locate(step.path)
         if held := self._index is not None and live.parent == self._git:
-            at_start = Path(f"/proc/{os.getpid()}/fd/{self._index}")
+            at_start = self._index_at_start()
         if (staged := staged_in(self._site, step.path, at_start)) is None:
             return step
         if step.quiet or staged == staged_in(self._site, step.path, step.after.source):
@@ -130,6 +151,8 @@ class _Folder(NamedTuple):
     """What the lower folder holds is gone from the view."""
     busy: bool
     """Someone added to or removed from the nearest real folder while the command ran."""
+    arrived: bool = False
+    """Someone moved it here meanwhile, which leaves no mark on what it holds."""
 
 
 class _Reader:
@@ -173,11 +196,13 @@ class _Reader:
         status = spot(lower).status() if folder.lower else None
         before = version_at(lower, status) if status else None
         after = _written(upper) if written else None
-        busy = self._recent(status) if status else folder.busy
+        busy = (folder.arrived or self._recent(status)) if status else folder.busy
         if is_folder(before) or is_folder(after):
             hides = folder.hides or not is_folder(after) or _marked(upper, "opaque") == b"y"
             sides = (upper if is_folder(after) else None, lower if is_folder(before) else None)
-            yield _Folder(path, *sides, hides, busy)
+            # A move changes a folder's status time, and not its modification time.
+            moved = bool(status and busy and status.st_mtime_ns != status.st_ctime_ns)
+            yield _Folder(path, *sides, hides, busy, folder.arrived or moved)
         step = Step(path, before, after, stamp(status) if status else None)
         if before and after and same_content(before, after):
             if before.state.mode == after.state.mode:

@@ -142,6 +142,15 @@ def sift(
     return [step for step in kept.values() if step.repository not in spoiled], list(conflicts)
 
 
+def sift_command(
+    steps: Sequence[Step], cursor: Cursor, stale: Iterable[str] = ()
+) -> tuple[list[Step], list[str]]:
+    """Nothing is kept after a conflict in a repository: `git stash` must not half happen."""
+    kept, conflicts = sift(steps, cursor, stale)
+    spoiled = {step.repository for step in steps}.intersection(conflicts)
+    return [] if spoiled else kept, conflicts
+
+
 def _inhabited(folder: Step, kept: dict[str, Step], cursor: Cursor) -> bool:
     with cursor.at(folder.path).opened() as opened:
         return any(child_of(folder.path, storable(name)) not in kept for name in os.listdir(opened))

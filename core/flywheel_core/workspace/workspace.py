@@ -26,8 +26,9 @@ from flywheel_core.workspace.stage import Stage
 from flywheel_core.workspace.steps import Step, Version
 
 if TYPE_CHECKING:
+    from flywheel_core.workspace.copies import Copies
     from flywheel_core.workspace.differences import Differences
-    from flywheel_core.workspace.snapshot import Copies, Snapshot
+    from flywheel_core.workspace.snapshot import Snapshot
 
 T = TypeVar("T")
 
@@ -43,7 +44,7 @@ class Workspace:
 
     @cached_property
     def _copies(self) -> Copies:
-        from flywheel_core.workspace.snapshot import Copies
+        from flywheel_core.workspace.copies import Copies
 
         return Copies(self._site)
 
@@ -74,9 +75,15 @@ class Workspace:
             ) from None
         return Proposal(self._site, steps if content != before else (), named=target)
 
-    async def stage(self) -> Stage:
-        """Folders for a command's copy-on-write view."""
-        return await _attempt("stage the command", lambda: Stage(self._site))
+    async def stage(self, hidden: Sequence[Path] = ()) -> Stage:
+        """Folders for a command's copy-on-write view, in which the sandbox will hide `hidden`."""
+        return await _attempt("stage the command", lambda: Stage(self._site, hidden))
+
+    def git_exclusions(self, hidden: Sequence[Path]) -> bytes:
+        """An ignore file that keeps git from adding what the sandbox hides. This blocks."""
+        from flywheel_core.workspace.hidden import exclusions
+
+        return exclusions(self._site, hidden)
 
     async def snapshot(self) -> Snapshot:
         """A copy of the project, taken before a command writes it directly."""

@@ -234,7 +234,7 @@ from flywheel_core.config import keys, loader
 root, home = map(pathlib.Path, sys.argv[1:])
 loader.load_settings({}, root, home, {}, False)
 keys.Keys(home, {}).stored("openai")
-print({"keyring", "cryptography", "filelock", "difflib"} & set(sys.modules))
+print({"keyring", "cryptography", "difflib"} & set(sys.modules))
 """
     done = subprocess.run([sys.executable, "-c", code, tmp_path, home], capture_output=True)
     assert done.stdout == b"set()\n"

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from flywheel_core.config.locks import locked
 from flywheel_core.model.errors import ConfigError
 
 LOCK_SECONDS = 30
@@ -73,13 +74,11 @@ def updating(path: Path) -> Iterator[None]:
 
     An OSError on the way becomes a ConfigError that names the file.
     """
-    from filelock import FileLock, Timeout
-
     try:
         lock = private_dir(path.parent / "locks") / path.name
-        with FileLock(lock, timeout=LOCK_SECONDS, mode=0o600):
+        with locked(lock, LOCK_SECONDS):
             yield
-    except Timeout:
+    except TimeoutError:
         raise ConfigError(f"Another Flywheel is still changing {path}. Try again.") from None
     except OSError as error:
         raise ConfigError(

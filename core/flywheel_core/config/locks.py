@@ -5,6 +5,9 @@ Not filelock: importing that takes longer than a whole sandboxed command.
 
 import os
 import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -26,3 +29,17 @@ def try_lock(path: Path | str, flags: int = os.O_RDWR | os.O_CREAT) -> int | Non
             return None
         raise
     return descriptor
+
+
+@contextmanager
+def locked(path: Path, seconds: float) -> Iterator[None]:
+    """Wait for the lock and hold it. Raises TimeoutError. This blocks."""
+    deadline = time.monotonic() + seconds
+    while (descriptor := try_lock(path)) is None:
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        time.sleep(0.02)
+    try:
+        yield
+    finally:
+        os.close(descriptor)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from flywheel_core.config.home import private_dir, write_private
+from flywheel_core.config.locks import locked
 from flywheel_core.model.errors import ConfigError
 from flywheel_core.model.text import count, storable
 
@@ -101,18 +102,16 @@ class Notes:
 
     @contextmanager
     def _changing(self) -> Iterator[_Lines]:
-        from filelock import FileLock, Timeout
-
         try:
             private_dir(self.path.parent)
-            with FileLock(self.path.parent / ".lock", timeout=_LOCK_SECONDS, mode=0o600):
+            with locked(self.path.parent / ".lock", _LOCK_SECONDS):
                 lines = self._read()
                 if not _DECLARED.match("\n".join(lines).lstrip()):
                     lines.insert(0, _HEADER)
                 yield lines
                 real = Path(os.path.realpath(self.path))
                 write_private(real, "".join(f"{line}\n" for line in lines).encode())
-        except Timeout:
+        except TimeoutError:
             raise ConfigError(f"Another Flywheel is changing {self.path}. Try again.") from None
         except OSError as error:
             raise ConfigError(f"{self.path} cannot be written: {error.strerror}.") from None

@@ -21,11 +21,11 @@ from flywheel_core.evaluation.tasks import Task, fingerprint, load_tasks
 from flywheel_core.model.errors import ConfigError, ModelError
 from flywheel_core.model.messages import Json, Request, Text, UserMessage
 from flywheel_core.model.text import storable
-from flywheel_core.process.scratch import remove_tree
 from flywheel_core.providers.catalog import all_backends
 from flywheel_core.providers.connect import connect
 from flywheel_core.providers.endpoint import locate
 from flywheel_core.version import VERSION
+from flywheel_core.workspace.disk import remove_tree
 
 _TO_REACH_IT = ("base_url", "api_key", "providers", "local_only", "prices", "stall_seconds")
 """These may differ from one machine to the next, and may be secret, so no plan holds them."""

@@ -15,7 +15,7 @@ import msgspec
 from flywheel_core.config.jsonc import read_document
 from flywheel_core.model.errors import ConfigError
 from flywheel_core.model.text import one_line, storable
-from flywheel_core.process.scratch import remove_tree
+from flywheel_core.workspace.disk import remove_tree
 
 TASK_FILE = "task.json"
 LARGEST_JSONL = 64 << 20

@@ -2,13 +2,13 @@
 
 import os
 import shutil
-import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import msgspec
 
 from flywheel_core.config.home import write_private
+from flywheel_core.config.locks import try_lock
 from flywheel_core.ledger.audit import Audit, audit_ledger
 from flywheel_core.ledger.seal import Seal, own_public_key
 from flywheel_core.model.errors import SessionRefused
@@ -111,23 +111,11 @@ def audit_session(home: Path, session_id: str) -> Audit:
 
 def lock_session(folder: Path) -> int:
     """Become the only writer until the returned descriptor is closed or the process ends."""
-    descriptor = os.open(folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
-    try:
-        # filelock would do this too, but importing it takes a fifth of the whole start-up.
-        if sys.platform == "win32":
-            import msvcrt
-
-            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-        else:
-            import fcntl
-
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError:
-        os.close(descriptor)
+    if (descriptor := try_lock(folder / "lock")) is None:
         raise SessionRefused(
             f"Session {folder.name} is open in another Flywheel. Close that one, or work on a "
             f"copy: flywheel --resume {folder.name} --fork"
-        ) from None
+        )
     return descriptor
 
 

@@ -22,9 +22,10 @@ from flywheel_core.model.text import one_line
 from flywheel_core.process.output import Output
 from flywheel_core.process.policy import Policy, Sandbox, under
 from flywheel_core.process.running import Running
-from flywheel_core.process.scratch import new_folder, remove_tree
+from flywheel_core.process.scratch import new_folder
 from flywheel_core.process.tree import PYTHON
 from flywheel_core.version import VERSION
+from flywheel_core.workspace.disk import remove_tree
 
 if TYPE_CHECKING:
     from flywheel_core.workspace.workspace import Workspace

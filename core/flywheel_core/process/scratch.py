@@ -3,8 +3,6 @@
 import contextlib
 import hashlib
 import os
-import shutil
-import stat
 import sys
 import tempfile
 import time
@@ -14,6 +12,7 @@ from pathlib import Path
 from flywheel_core.config.home import private_dir
 from flywheel_core.config.locks import try_lock
 from flywheel_core.process.environment import user_home
+from flywheel_core.workspace.disk import remove_tree
 
 PREFIX = "flywheel-run-"
 OPEN_FOLDERS = (".config", ".local", ".local/share", "Library")
@@ -80,17 +79,6 @@ def new_folder(env: Mapping[str, str]) -> Path:
     folder = Path(tempfile.mkdtemp(prefix=PREFIX, dir=parent)).resolve()
     (folder / "tmp").mkdir()
     return folder
-
-
-def remove_tree(folder: Path) -> None:
-    """Remove it even where a program, as Go does, made its folders read-only."""
-    shutil.rmtree(folder, ignore_errors=True)
-    for parent, names, _ in os.walk(folder):
-        for path in (os.path.join(parent, name) for name in names):
-            if not os.path.islink(path):
-                with contextlib.suppress(OSError):
-                    os.chmod(path, stat.S_IRWXU)
-    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _link(link: Path, target: Path) -> None:

@@ -206,7 +206,7 @@ def remove_tree(top: Path) -> None:
                 if entry.is_dir(follow_symlinks=False):
                     folders.append(_within_reach(entry.path, top))
                     continue
-                if sys.platform == "win32":
+                if sys.platform == "win32" and not entry.is_symlink():
                     os.chmod(entry.path, 0o600)
                 os.unlink(entry.path)
     for folder in reversed(folders):

@@ -22,9 +22,9 @@ from flywheel_core.model.errors import ToolError
 from flywheel_core.model.text import native
 from flywheel_core.process.output import Output
 from flywheel_core.process.refusals import WRITE
-from flywheel_core.process.scratch import remove_tree
 from flywheel_core.process.shell import Access
 from flywheel_core.workspace.builds import is_build_output
+from flywheel_core.workspace.disk import remove_tree
 from flywheel_core.workspace.proposal import Proposal
 from flywheel_core.workspace.site import to_the_end
 from flywheel_core.workspace.stage import Layer

@@ -2,6 +2,11 @@
 
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from argparse import ArgumentParser
+    from types import ModuleType
+
 COMMANDS = {
     "code": "work on a request (the default)",
     "setup": "connect a model",
@@ -16,6 +21,7 @@ COMMANDS = {
     "mcp": "list, add, remove or sign in to MCP servers",
     "plugin": "find, install, update or remove plugins",
     "report": "report oversteps in saved sessions",
+    "completions": "print a completion script for bash, zsh or fish",
 }
 
 
@@ -29,23 +35,10 @@ def main() -> None:
     sys.exit(_run(arguments))
 
 
-def _run(arguments: list[str]) -> int:
-    import gc
-
-    # Imports make many objects and no garbage. Each face turns collection back on once it is up.
-    gc.disable()
+def load_command(name: str) -> "tuple[ModuleType, ArgumentParser]":
     import argparse
-    import io
-    import os
     from importlib import import_module
 
-    from flywheel_core.model.errors import FlywheelError
-    from flywheel_core.model.text import inert
-
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
-    name = arguments.pop(0) if arguments and arguments[0] in COMMANDS else "code"
     command = import_module(f"flywheel_tui.commands.{name}")
     parser = argparse.ArgumentParser(
         f"flywheel {name}",
@@ -54,6 +47,25 @@ def _run(arguments: list[str]) -> int:
         allow_abbrev=False,
     )
     command.configure(parser)
+    return command, parser
+
+
+def _run(arguments: list[str]) -> int:
+    import gc
+
+    # Imports make many objects and no garbage. Each face turns collection back on once it is up.
+    gc.disable()
+    import io
+    import os
+
+    from flywheel_core.model.errors import FlywheelError
+    from flywheel_core.model.text import inert
+
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    name = arguments.pop(0) if arguments and arguments[0] in COMMANDS else "code"
+    command, parser = load_command(name)
     if name != "code":
         gc.enable()
     try:

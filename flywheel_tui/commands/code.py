@@ -23,13 +23,13 @@ exit codes: 0 finished; 1 no model answered, the checks ended red or a limit sto
 the work; 2 bad usage, unreadable configuration or a refused session;
 130 interrupted"""
 _ONLY_WITH = {
-    "print": ("output_format",),
+    "print": ("output_format", "output_schema"),
     "serve": ("host", "port", "tls_cert", "tls_key"),
 }
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    listing = "\n".join(f"  flywheel {name:9} {summary}" for name, summary in COMMANDS.items())
+    listing = "\n".join(f"  flywheel {name:11} {summary}" for name, summary in COMMANDS.items())
     parser.usage = "flywheel [code] [PROMPT] [options]"
     parser.description = "A coding agent for the terminal that you do not have to take on trust."
     parser.epilog = f"commands (each has --help):\n{listing}\n\n{_EXAMPLES}"
@@ -40,7 +40,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("front end").add_argument
     add("-p", "--print", action="store_true", help="run one request without a screen")
     add("--output-format", choices=("text", "json", "stream-json"), help="of -p (default: text)")
+    add("--output-schema", type=Path, metavar="FILE", help="of -p: answer in JSON that fits this")
+    add("--show-schema", choices=("result", "stream"), help="print the JSON Schema of -p's output")
     add("--plain", action="store_true", help="append-only text, for screen readers and pipes")
+    add("--acp", action="store_true", help="speak the Agent Client Protocol, for an editor")
     add("--serve", action="store_true", help="serve sessions over gRPC")
     add("--host", metavar="ADDRESS", help="of --serve (127.0.0.1); any other needs TLS")
     add("--port", type=int, metavar="N", help="of --serve (50051); 0 takes a free one")
@@ -58,6 +61,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     setting("add_dirs", "--add-dir", action="append", metavar="FOLDER", help="add to the project")
     setting("sandbox", "--sandbox", metavar="KIND", help="staged (default) or read-only")
     setting("network", "--no-network", action="store_false", help="cut commands off the network")
+    add("--allow", action="append", metavar="RULE", help='for this run, as in "run:pytest *"')
+    add("--deny", action="append", metavar="RULE", help="for this run; it outranks any allow")
     add("--trust-project", action="store_true", help="apply the project's own settings and rules")
     add("--worktree", metavar="NAME", help="work in a git worktree on branch flywheel/NAME")
 
@@ -90,6 +95,8 @@ def run(args: argparse.Namespace) -> int:
         from flywheel_tui.commands.sessions import show_sessions
 
         return show_sessions()
+    if args.show_schema:
+        return _show_schema(args.show_schema)
     _check_usage(args)
     request = args.prompt or " ".join(args.words) or None
     options = _options(args)
@@ -97,6 +104,10 @@ def run(args: argparse.Namespace) -> int:
         from flywheel_tui.modes import print as headless
 
         return headless.run(options, request, args.output_format or "text")
+    if args.acp:
+        from flywheel_tui.modes import acp
+
+        return acp.run(options)
     if args.serve:
         from flywheel_tui.modes import serve
 
@@ -111,6 +122,15 @@ def run(args: argparse.Namespace) -> int:
     return app.run(options, request)
 
 
+def _show_schema(name: str) -> int:
+    import json
+
+    from flywheel_core.model.schemas import result_schema, stream_schema
+
+    print(json.dumps(result_schema() if name == "result" else stream_schema(), indent=2))
+    return 0
+
+
 def _check_usage(args: argparse.Namespace) -> None:
     if args.words and args.prompt is not None:
         raise ConfigError("Give the request once: as PROMPT or with --prompt.")
@@ -121,11 +141,15 @@ def _check_usage(args: argparse.Namespace) -> None:
             if getattr(args, flag) is not None and not getattr(args, face):
                 name = "-p" if face == "print" else f"--{face}"
                 raise ConfigError(f"--{flag.replace('_', '-')} goes with {name}.")
-    for face in ("serve",):
-        if getattr(args, face) and args.print + args.plain + args.serve > 1:
-            raise ConfigError("Choose one of -p, --plain and --serve.")
-        if getattr(args, face) and (args.words or args.prompt or args.newest or args.resume):
-            raise ConfigError(f"With --{face}, the client gives the requests and picks sessions.")
+    if args.acp or args.serve:
+        if args.print + args.plain + args.acp + args.serve > 1:
+            raise ConfigError("Choose one of -p, --plain, --acp and --serve.")
+        if args.words or args.prompt or args.newest or args.resume:
+            raise ConfigError(
+                "With --acp or --serve, the client gives requests and picks sessions."
+            )
+    if args.acp and args.worktree is not None:
+        raise ConfigError("With --acp, the editor picks the folder. Open the worktree there.")
 
 
 def _options(args: argparse.Namespace) -> Options:
@@ -133,6 +157,11 @@ def _options(args: argparse.Namespace) -> Options:
     flags = given_settings(args)
     if "add_dirs" in flags:
         flags["add_dirs"] = [os.path.abspath(os.path.expanduser(f)) for f in flags["add_dirs"]]
+    schema = None
+    if args.output_schema:
+        from flywheel_core.agent.answer import AnswerSchema
+
+        schema = AnswerSchema.read(args.output_schema)
     if args.worktree is not None:
         import asyncio
 
@@ -152,7 +181,10 @@ def _options(args: argparse.Namespace) -> Options:
         mcp=not args.no_mcp,
         resume="" if args.newest and not args.resume else args.resume,
         fork=args.fork,
-        guided=os.isatty(0) and not (args.print or args.serve),
+        guided=os.isatty(0) and not (args.print or args.serve or args.acp),
+        allow=tuple(args.allow or ()),
+        deny=tuple(args.deny or ()),
+        answer_schema=schema,
     )
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import json
 import os
 import select
 import stat
@@ -98,6 +99,10 @@ async def _run(session: Session, request: str, piped: str, output: str) -> int:
     # Closing may have recorded the end of a background job.
     if result.ledger_head:
         result = msgspec.structs.replace(result, ledger_head=session.entries[-1].hash)
+    if output == "text" and session.options.answer_schema:
+        # The reader expects JSON: the answer or nothing, and never a terminal's escapes.
+        fits = result.status in ("done", "checks_failed") and result.steps
+        result = msgspec.structs.replace(result, final=json.dumps(result.answer) if fits else "")
     _report(result, output)
     if isinstance(failure, ConfigError | SessionRefused):
         return 2

@@ -32,7 +32,7 @@ def detect(project, tmp_path):
     ("files", "changed", "expected"),
     [
         ({"a.py": ""}, "a.py", []),
-        ({"tests/test_a.py": ""}, "a.py", [PYTEST]),
+        ({"tests/test_a.py": "", "tests/requirements.txt": ""}, "tests/test_a.py", [PYTEST]),
         ({"pyproject.toml": "# ruff and mypy\ndescription = 'not ruff'"}, "a.py", []),
         ({"pyproject.toml": "\ufeff[tool.ruff]\r\n[tool.mypy]\r\n"}, "a.py", [RUFF, "mypy ."]),
         ({"pyproject.toml": "dev = ['mypy-extensions', 'ruff>=1']"}, "a.py", [RUFF]),

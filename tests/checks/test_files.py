@@ -13,7 +13,9 @@ from tests.support.tool_bench import plant
 @pytest.fixture
 def tree(project, home):
     env = clean_env(home, ())
-    return lambda *also, since=0: files.fingerprint(Project.find(project, env), env, also, since)
+    return lambda *also, since=0: files.fingerprint(
+        Project.find(project, env), home, env, also, since
+    )
 
 
 def test_the_fingerprint_is_equal_exactly_when_the_files_are(project, tree):

@@ -58,8 +58,16 @@ def test_real_output_moves_without_becoming_new(project, home, tool):
 
 def test_unknown_output_is_compared_whole_and_a_higher_total_is_new():
     assert not new_problems(["no good, 0.5 s"], ["no good, 12 s"])
+    assert not new_problems(["  ✕ adds (2 ms)"], ["  ✕ adds"])
     assert new_problems(["no good", "nor this"], ["no good"]) == [1]
     assert new_problems(["Error: x", "3 failing"], ["Error: x", "2 failing"]) == [1]
+
+
+def test_numbered_failures_banners_and_files_named_once():
+    assert new_problems(["  1) third", "  1 failing"], ["  1) second", "  1 failing"]) == [0]
+    assert not new_problems(["⎯⎯ Failed Tests 1 ⎯⎯", " FAIL a"], [" FAIL a", " FAIL b"])
+    lines = ["src/a.js", *(f"  {n}:1  error  bad {n}" for n in range(30)), *"....."]
+    assert excerpt(lines, 500, [20]).startswith("src/a.js\n[...]\n  19:1  error  bad 19\n")
 
 
 def test_one_more_problem_is_found_and_shown_wherever_it_is():

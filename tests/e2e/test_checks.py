@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 
 import pytest
 
@@ -262,6 +263,36 @@ def test_text_output_and_the_stream_carry_the_provenance(agent):
     assert "verified: `echo fine` passed" in text.stderr.lower()
     kinds = [json.loads(line)["type"] for line in stream.stdout.splitlines()]
     assert kinds.index("decision") < kinds.index("output_delta") < kinds.index("check")
+
+
+def test_flywheels_own_home_and_output_in_the_project_do_not_spoil_a_pass(agent):
+    agent.env["FLYWHEEL_HOME"] = str(agent.project / "state")
+    agent.server.add(create("b.txt"), say("Done."))
+    flags = ("-p", "Go", *EDIT, "--test-cmd", "true", "--output-format", "stream-json")
+
+    with (agent.project / "out.jsonl").open("w") as output:
+        agent.start(*flags, stdout=output).communicate(timeout=120)
+
+    result = json.loads((agent.project / "out.jsonl").read_text().splitlines()[-1])
+    assert result["provenance"]["verified"] == ["`true` passed"]
+
+
+def test_a_subagents_changes_are_checked_once_in_a_folder_without_git(agent):
+    shutil.rmtree(agent.project / ".git")
+    configure(agent, verify=NO_BAD)
+
+    plant(agent.home, {"agents/worker.md": "---\ndescription: Works.\n---\nWork.\n"})
+
+    result = agent.run(
+        call("task", agent="worker", prompt="Edit"),
+        *(call("run", cmd="echo bad >a.txt"), say("Done.")),
+        *(say("It is done."), edit("a.txt", "bad", "two"), say("Fixed.")),
+        flags=AUTO,
+    )
+
+    assert [check["verdict"] for check in checks_of(agent, result)] == ["failed", "passed"]
+    assert "1:bad" in agent.sent() and result["provenance"]["verified"]
+    assert result["provenance"]["observed"][1].startswith("subagent 1 (worker) ran 1 command")
 
 
 async def test_one_question_covers_the_detected_checks_for_the_session(agent):

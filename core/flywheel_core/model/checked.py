@@ -32,7 +32,7 @@ class Checked(BasePayload, frozen=True, tag="check"):
     seconds: float = 0.0
     sandbox: str | None = None
     tree_sha256: str = ""
-    """Of the project's files as they were when it started."""
+    """Of the project's files as they were when this round of checks began."""
     rewrote: tuple[str, ...] = ()
     """Files that it changed in its own view of the project. Those changes were dropped."""
     built: tuple[str, ...] = ()

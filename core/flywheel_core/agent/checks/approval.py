@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _QUESTION = "checks"
 """The call id of the question's own decision."""
 _ABOUT = (
-    "Flywheel found this among the project's checks, and runs it when a turn has changed files. "
+    "This is how the project checks itself, so Flywheel runs it after a turn that changed files. "
     "Your answer holds for the session. Of what it writes, only git-ignored build output is kept."
 )
 

@@ -32,6 +32,8 @@ _MARKERS: dict[Language, tuple[str, ...]] = {
     "go": ("go.mod",),
     "make": ("GNUmakefile", "makefile", "Makefile"),
 }
+_PARTS = ("test", "tests", "doc", "docs")
+"""With requirements or settings of their own, these are still part of the project around them."""
 _LOCKS = {
     "pnpm-lock.yaml": "pnpm",
     "yarn.lock": "yarn",
@@ -131,6 +133,8 @@ class Detector:
             "go": self._go,
         }
         present = {each for each, names in _MARKERS.items() if self._names(folder) & set(names)}
+        if folder.name in _PARTS and folder not in self._project.folders:
+            present.discard("python")
         # Python needs no manifest.
         wanted = present | ({"python"} if folder in self._project.folders else set())
         found = [

@@ -36,6 +36,8 @@ CONFIGURATION: dict[Language, re.Pattern[str]] = {
     "make": re.compile(r"(GNUm|M|m)akefile|.+\.mk"),
 }
 _PROSE = (".md", ".rst", ".adoc", ".png", ".jpg", ".svg")
+_ASIDE = (".log", ".swp", ".DS_Store")
+"""Written by programs that are merely open beside the project."""
 
 _READ_ALL_FILES, _READ_ALL_BYTES = 5_000, 64 << 20
 _LARGEST_READ = 64 << 20
@@ -106,7 +108,9 @@ def as_text(data: bytes) -> str:
     return data[:_LARGEST_TEXT].decode("utf-8-sig", "replace").replace("\r\n", "\n")
 
 
-def fingerprint(project: Project, env: Mapping[str, str], also: Iterable[str], since: float) -> str:
+def fingerprint(
+    project: Project, home: Path, env: Mapping[str, str], also: Iterable[str], since: float
+) -> str:
     """A hash over every file that git does not ignore, and the paths in `also`.
 
     In a large project, a file that was last touched before `since` is known by its inode, size
@@ -116,9 +120,19 @@ def fingerprint(project: Project, env: Mapping[str, str], also: Iterable[str], s
         os.path.join(folder, name)
         for folder in project.folders
         for name in list_files(project, folder, env)
+        if not name.endswith(_ASIDE)
     }
     places |= {str(project.locate(path)) for path in also}
-    found = {place: status for place in sorted(places) if (status := _status(place))}
+    # Flywheel's own record and output grow as it works, and either may be in the project.
+    own = os.path.join(home.resolve(), "")
+    streams = {(each.st_dev, each.st_ino) for each in map(_status, (1, 2)) if each}
+    found = {
+        place: status
+        for place in sorted(places)
+        if not place.startswith(own)
+        and (status := _status(place))
+        and (status.st_dev, status.st_ino) not in streams
+    }
     small = len(found) <= _READ_ALL_FILES and (
         sum(status.st_size for status in found.values()) <= _READ_ALL_BYTES
     )
@@ -134,8 +148,8 @@ def fingerprint(project: Project, env: Mapping[str, str], also: Iterable[str], s
     return digest.hexdigest()
 
 
-def _status(place: str) -> os.stat_result | None:
+def _status(place: str | int) -> os.stat_result | None:
     try:
-        return os.lstat(place)
+        return os.lstat(place) if isinstance(place, str) else os.fstat(place)
     except OSError:
         return None

@@ -1,8 +1,10 @@
 """Reading a check's output: which lines report a problem, and which of those are new. No I/O."""
 
 import re
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Collection, Iterator
+from itertools import pairwise
 
 from flywheel_core.model.text import clip, count
 
@@ -10,13 +12,14 @@ _WIDTH = 400
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _PROBLEM = re.compile(
     r"(?i:\b(?:errors?|fail(?:s|ed|ures?|ing)?|panic(?:ked)?|fatal|not ok|undefined reference)\b)"
-    r"|\w(?:Error|Exception)\b|\w\.\w{1,6}[:(]\d+[:,)]|^E {2,}|^[A-Z]{1,4}\d{3,4} |^\s*[✖✕✗×●] "
+    r"|\w(?:Error|Exception)\b|\w\.\w{1,6}[:(]\d+[:,)]|^E {2,}|^[A-Z]{1,4}\d{3,4} "
+    r"|^\s*(?:[✖✕✗×●]|\d+\)) "
 )
 _NO_PROBLEM = re.compile(
     r"^\s*\d*\s*\|"  # A quoted line of source.
     r"|^\s*at |^\s*File \"|: in \S+$|^\s+\S.* \(\S+:\d+:\d+\)$|^\s+\S+\.go:\d+ \+0x"  # A frame.
     r"|^\s*(?:ok\b|[✔✓▶]|# Subtest|=== RUN|--- (?:PASS|SKIP)|PASS\b|(?:Compil|Check|Runn)ing )"
-    r"|\.\.\. (?:ok|ignored|skipped.*)$|\bPASSED\b|%\]$"
+    r"|\.\.\. (?:ok|ignored|skipped.*)$|\bPASSED\b|%\]$|^⎯"
     r"|^(?:(?!error).)*?(?:\bwarning|: note)\b"
 )
 _QUOTED = re.compile(r"^\s*\d*\s*\||^\s*--> |^\s*= |: note: |^\s+at ")
@@ -26,7 +29,7 @@ _TOTAL = re.compile(
 )
 _VARYING = re.compile(
     r"(?<=[\w\])]):\d+(?::\d+)?|\(\d+(?:,\d+)?\)|\bline \d+|^\s*(?:not ok \d+|\d+[:)]\d*)"
-    r"|\b\d+(?:\.\d+)? ?(?:[mµn]?s|secs?|seconds)\b|duration_ms:? \S+"
+    r"|\(?\b\d+(?:\.\d+)? ?(?:[mµn]?s|secs?|seconds)\b\)?|duration_ms:? \S+"
     r"|\d{4}-\d\d-\d\d[T ][\d:_.]+|0x[0-9a-f]+|\b[0-9a-f]{12,}\b|/tmp/\S+|[=_-]{3,}"
 )
 _MISSING = re.compile(
@@ -95,20 +98,23 @@ def excerpt(lines: list[str], room: int, new: Collection[int] | None = None) -> 
     wanted = problems if new is None else sorted(new)
     kept: set[int] = set()
     ending = range(max(0, len(lines) - 4), len(lines))
+    # Some tools name the file once, above its indented problems.
+    tops = [number for number, line in enumerate(lines) if line[:1].strip()]
+    headings = [tops[at - 1] for n in wanted[:20] if (at := bisect_right(tops, n))]
     # First the problems themselves, then ever more of their surroundings.
     around = ([n + step for n in wanted[:20]] for step in (1, -1, 2, 3, -2, 4, 5, -3, 6, 7, 8))
     room -= 100
-    for numbers in (wanted[:20], ending, wanted[20:], *around):
+    for numbers in (wanted[:20], headings, ending, wanted[20:], *around):
         for number in numbers:
             if 0 <= number < len(lines) and number not in kept and number not in old:
                 cost = len(lines[number]) + len("\n[...]\n")
-                if cost <= room:
+                if lines[number] and cost <= room:
                     room -= cost
                     kept.add(number)
-    shown = []
-    for number in sorted(kept):
-        gap = number and number - 1 not in kept
-        shown.append(f"[...]\n{lines[number]}" if gap else lines[number])
+    shown = [
+        f"[...]\n{lines[number]}" if any(lines[last + 1 : number]) else lines[number]
+        for last, number in pairwise([-1, *sorted(kept)])
+    ]
     if left := len(set(wanted) - kept):
         shown.append(f"[{count(left, 'more line')} of problems left out]")
     if old:

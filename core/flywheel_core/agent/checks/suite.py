@@ -39,6 +39,7 @@ class Suite:
         self.skipped = False
         self._runtime, self._first, self._reach = runtime, first, reach
         self._failed: list[Check] = []
+        self._tree = ""
         self._builds: list[Check] = []
         self._baselines: dict[Check, Ran] = {}
         self._running: asyncio.Task[Checked] | None = None
@@ -48,7 +49,7 @@ class Suite:
         return self._runtime.state.history.since(self._first)
 
     async def run(self) -> list[Checked]:
-        runtime = self._runtime
+        runtime, self._tree = self._runtime, ""
         with runtime.doing("Checking"):
             checks = await asyncio.to_thread(self._due, changed_paths(self._sets))
             if not self.skipped and not await self._no_sandbox():
@@ -139,7 +140,7 @@ class Suite:
 
         with runtime.doing(f"Checking: {self._label(check)}"):
             await runtime.ledger.save()
-            tree = await tree_now(runtime)
+            self._tree = self._tree or await tree_now(runtime)
             ran = await Runner(runtime, check.command, show).on_the_present(
                 changed_paths(self._sets)
             )
@@ -148,7 +149,7 @@ class Suite:
             blank,
             exit_code=ran.exit_code,
             sandbox=info.name,
-            tree_sha256=tree,
+            tree_sha256=self._tree,
             rewrote=ran.rewrote[:20],
             built=ran.built,
         )

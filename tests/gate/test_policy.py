@@ -8,6 +8,7 @@ from flywheel_core.gate.policy import NeedsPerson, Policy
 from flywheel_core.gate.rules import always_rules, load_rules
 from flywheel_core.model.actions import Action, Target
 from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.messages import ToolCall
 from flywheel_core.workspace.project import Project
 from tests.support.hooks import put_json
 
@@ -102,7 +103,8 @@ async def test_a_servers_tool_is_gated_like_a_command(policy):
     assert [fate(policy(mode), QUERY) for mode in ("plan", "edit", "auto")] == [
         *("deny", "ask", "allow")
     ]
-    question = await permission_question(QUERY, policy().judge(QUERY), None, (), True)
+    call = ToolCall("1", QUERY.tool, {})
+    question = await permission_question(call, QUERY, policy().judge(QUERY), None, (), True)
     assert (question.title, question.body) == ("Allow mcp__db__query?", QUERY.preview)
     assert always_rules(QUERY) == ("mcp__db__query:*",)
     leak = Action(QUERY.tool, "command", preview='{"a": "tok-5d1c09e7aa"}')

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def harness_settings(runtime: Runtime) -> Json:
     """The user's words, "always" answers, the date and the folder's location are left out."""
-    settings, info = runtime.settings, runtime.model
+    settings, info, answer = runtime.settings, runtime.model, runtime.options.answer_schema
     return {
         "version": VERSION,
         "system_prompt": runtime.preamble.system,
@@ -29,6 +29,7 @@ def harness_settings(runtime: Runtime) -> Json:
         "skills": runtime.preamble.material.skills,
         "agents": runtime.preamble.material.agents,
         "hooks": runtime.hooks.set.described,
+        "output_schema": answer.schema if answer else None,
         "verify_mode": settings.verify_mode,
         "verify": settings.verify,
         "test_command": settings.test_cmd,

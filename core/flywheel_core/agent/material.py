@@ -60,7 +60,7 @@ async def _tools(runtime: Runtime) -> list[AnyTool]:
     ]
     if runtime.settings.memory.enabled and runtime.options.save:
         tools.append(Remember(runtime.notes, runtime.shared_memory))
-    if runtime.asker:
+    if runtime.asker and not runtime.options.approvals_only:
         tools.append(AskUser(runtime.asker))
     return tools
 

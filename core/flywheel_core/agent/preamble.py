@@ -55,7 +55,8 @@ async def current_preamble(runtime: Runtime) -> Preamble:
     material = old.material if old.system else await gather_material(runtime)
     tools = lean_tools(material.tools) if lean else material.tools
     opening = LEAN_SYSTEM if lean else SYSTEM
-    return assemble(runtime, material, shape, opening, [*tools, *runtime.servers.tools()])
+    offered = [*tools, *runtime.options.tools, *runtime.servers.tools()]
+    return assemble(runtime, material, shape, opening, offered)
 
 
 def assemble(

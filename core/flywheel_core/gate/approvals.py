@@ -3,12 +3,14 @@
 from flywheel_core.gate.policy import NeedsPerson
 from flywheel_core.model.actions import Action
 from flywheel_core.model.describe import describe_changes
+from flywheel_core.model.messages import ToolCall
 from flywheel_core.model.questions import Choice, Question
 from flywheel_core.model.text import one_line
 from flywheel_core.workspace.proposal import Proposal
 
 
 async def permission_question(
+    call: ToolCall,
     action: Action,
     need: NeedsPerson,
     proposal: Proposal | None,
@@ -38,6 +40,7 @@ async def permission_question(
         command=action.command or action.url or "",
         body=body,
         diffs=await proposal.diffs() if proposal else (),
+        call=call,
     )
 
 

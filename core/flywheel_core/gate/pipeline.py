@@ -207,7 +207,7 @@ class Gate:
             return Verdict(False, "declined_before", reason), False
         always = () if need.every_time or action.after_command else always_rules(action)
         asks_writes = self.policy.mode == "ask"
-        question = await permission_question(action, need, proposal, always, asks_writes)
+        question = await permission_question(call, action, need, proposal, always, asks_writes)
         answer = await self._asker(question)
         if answer.choice not in {choice.id for choice in question.choices} - {"no", "note"}:
             self._declined.add(key)

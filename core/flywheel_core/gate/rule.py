@@ -26,7 +26,7 @@ def parse_rule(text: str) -> tuple[str, str]:
         tool = tool.lower()
     if not re.fullmatch(r"[\w*.-]+", tool) or (colon and not pattern) or "\0" in text:
         raise ConfigError(f'{shown} is not a tool, a colon and a wildcard, as in "run:git log*".')
-    if not tool.startswith("mcp_") and not fnmatch.filter(TOOLS, tool):
+    if not tool.startswith(("mcp_", "app__")) and not fnmatch.filter(TOOLS, tool):
         raise ConfigError(f"{shown} names no tool. Use *, mcp__SERVER__TOOL, {', '.join(TOOLS)}.")
     return tool, pattern or "*"
 

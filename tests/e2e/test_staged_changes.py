@@ -1,11 +1,15 @@
 """A command's changes through the installed command: gated, recorded and taken back."""
 
 import json
+import re
 import shutil
+import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
+from tests.support import agent as support
 from tests.support.command import clean_env, flywheel
 from tests.support.model_server import ModelServer, call, say
 from tests.workspace.bench import put, tree
@@ -151,3 +155,17 @@ def test_a_rule_for_a_command_does_not_approve_its_new_times(project, home):
     before = (project / "a").stat().st_mtime_ns
     told, _ = Agent(project, home, "bubblewrap").run("touch -d @1000000000 a", mode="ask")
     assert "keep their old times" in told and (project / "a").stat().st_mtime_ns == before
+
+
+async def test_an_interrupted_writing_run_says_where_the_users_edit_is(project, home):
+    put(project, {"a": "old"})
+    with ModelServer([call("run", cmd=": > begun; sleep 60", write=True)]) as server:
+        agent = support.Agent(project, home, server)
+        agent.env["FLYWHEEL_SANDBOX_BACKEND"] = "landlock"
+        with agent.start("-p", "Go", "--mode", "auto") as running:
+            await support.until((project / "begun").exists)
+            put(project, {"a": "mine"})
+            running.send_signal(signal.SIGINT)
+            told = running.communicate()[1]
+    folder = Path(re.search(r"kept in (.+)\.\n", told)[1])
+    assert [(each / "a").read_text() for each in (project, folder)] == ["old", "mine"]

@@ -13,6 +13,12 @@ from tests.support.programs import CHECKOUT, missing, need
 
 NOBODY = 65534
 AS_NOBODY = {"user": NOBODY, "group": NOBODY, "extra_groups": []}
+SANDBOX = [f"tests/process/test_{topic}.py" for topic in ("confinement", "lifetime", "jobs")]
+SELECTIONS = {
+    "bubblewrap": ["-k", "bubblewrap and not plain", *SANDBOX],
+    "landlock": ["-k", "landlock", *SANDBOX],
+    "applying and undoing": ["tests/workspace/test_commands.py"],
+}
 
 
 def usable_python():
@@ -24,13 +30,13 @@ def usable_python():
 
 
 @pytest.mark.skipif(os.getuid() != 0, reason="the whole suite is running as an ordinary user")
-@pytest.mark.parametrize("backend", ["bubblewrap", "landlock"])
-def test_the_same_holds_for_an_ordinary_user(backend):
+@pytest.mark.parametrize("part", SELECTIONS)
+def test_the_same_holds_for_an_ordinary_user(part):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         # A copy, since the checkout too may be closed to that user.
-        for part in ("core", "tests"):
-            shutil.copytree(CHECKOUT / part, folder / part, ignore=shutil.ignore_patterns("*.pyc"))
+        for top in ("core", "tests"):
+            shutil.copytree(CHECKOUT / top, folder / top, ignore=shutil.ignore_patterns("*.pyc"))
         shutil.copy(CHECKOUT / "pyproject.toml", folder)
         os.chown(folder, NOBODY, NOBODY)
         venv = [usable_python(), "-m", "venv", "--without-pip", folder / "venv"]
@@ -42,9 +48,8 @@ def test_the_same_holds_for_an_ordinary_user(backend):
         (packages / "paths.pth").write_text(f"{folder / 'core'}\n{installed}\n")
 
         pytest_run = [folder / "venv/bin/python", "-m", "pytest", "-q", "-p", "no:cacheprovider"]
-        files = [f"tests/process/test_{topic}.py" for topic in ("confinement", "lifetime", "jobs")]
         result = subprocess.run(
-            [*pytest_run, f"--basetemp={folder / 't'}", "-k", f"{backend} and not plain", *files],
+            [*pytest_run, f"--basetemp={folder / 't'}", *SELECTIONS[part]],
             cwd=folder,
             env={
                 "PATH": f"{Path(need('bwrap')).parent}:/usr/bin:/bin",
@@ -58,4 +63,4 @@ def test_the_same_holds_for_an_ordinary_user(backend):
         )
     assert result.returncode == 0, result.stdout + result.stderr
     if " passed" not in result.stdout:
-        missing(f"{backend} does not work for an ordinary user here")
+        missing(f"{part} does not work for an ordinary user here")

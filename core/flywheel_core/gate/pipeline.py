@@ -156,7 +156,8 @@ class Gate:
             verdict, applies = await self._ask(call, action, judged, proposal)
         # The mode, the rules or a link may have changed while a hook ran or a question was open.
         if verdict.allowed and (heard.waited or isinstance(judged, NeedsPerson)):
-            verdict = await _consult(self.policy.refusal, action) or self._moved(action) or verdict
+            refusal = await _consult(self.policy.refusal, action)
+            verdict = refusal or self._moved(action) or verdict
         heard.approver = "hook" if verdict.by == "hook" else "user"
         self._record(call, action, verdict)
         return verdict, applies

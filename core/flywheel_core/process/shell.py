@@ -115,8 +115,12 @@ class Shell:
         timeout: float,
         masker: Masker,
         on_output: Callable[[str], None],
+        on_set_aside: Callable[[Path], None] = lambda _: None,
     ) -> tuple[Finished, Proposal | None]:
-        """Run a command to its end. If cancelled, it leaves the project as it was."""
+        """Run a command to its end. If cancelled, it leaves the project as it was.
+
+        `on_set_aside` is then given the folder that keeps whatever that overwrote.
+        """
 
         async def finish(layers: Sequence[Layer] = ()) -> Finished:
             running = await self.start(command, access, Output(masker), layers, hidden)
@@ -141,7 +145,7 @@ class Shell:
                     collecting = asyncio.ensure_future(snapshot.collect())
                     return finished, await asyncio.shield(collecting)
                 except BaseException:
-                    await asyncio.shield(_put_back(collecting or snapshot.collect()))
+                    await asyncio.shield(_put_back(collecting or snapshot.collect(), on_set_aside))
                     raise
 
     async def start(
@@ -297,8 +301,11 @@ class Shell:
         )
 
 
-async def _put_back(collecting: Awaitable[Proposal]) -> None:
-    await (await collecting).discard()
+async def _put_back(collecting: Awaitable[Proposal], on_set_aside: Callable[[Path], None]) -> None:
+    proposal = await collecting
+    await proposal.discard()
+    if proposal.set_aside:
+        on_set_aside(proposal.set_aside)
 
 
 def _check_text(command: str) -> None:

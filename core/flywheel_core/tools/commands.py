@@ -1,13 +1,14 @@
 """The tools that run commands: `run`, `run_background` and `processes`."""
 
 import time
+from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 from flywheel_core.model.actions import Action
 from flywheel_core.model.errors import ToolError
-from flywheel_core.model.events import OutputDelta
+from flywheel_core.model.events import Notice, OutputDelta
 from flywheel_core.model.messages import ToolSpec
 from flywheel_core.model.text import count, one_line
 from flywheel_core.model.views import Job
@@ -85,9 +86,16 @@ class Run(Tool[RunArguments]):
         def show(text: str) -> None:
             context.publish(OutputDelta(context.call_id, text))
 
+        def warn(folder: Path) -> None:
+            text = (
+                "The project was put back as it was before the command. The changed files, "
+                f"with any edit of yours from that time, are kept in {folder}."
+            )
+            context.publish(Notice(text, "warning"))
+
         async def run() -> Outcome:
             finished, proposal = await self._shell.run(
-                arguments.cmd, access, arguments.timeout, context.masker, show
+                arguments.cmd, access, arguments.timeout, context.masker, show, warn
             )
             sandbox = "none" if access == "host" else info.name
             failed = finished.exit_code != 0 or finished.ended_by != "itself"

@@ -1,0 +1,169 @@
+"""The action's steps. Inputs come from the environment, and reach Flywheel without a shell."""
+
+import json
+import os
+import re
+import secrets
+import signal
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+PLACE = Path(os.environ["PLACE"])
+FLYWHEEL, HOME, RECORD = PLACE / "venv/bin/flywheel", PLACE / "home", PLACE / "record"
+
+FLAGS = {
+    "MODE": "--mode",
+    "BACKEND": "--backend",
+    "MODEL": "--model",
+    "BASE_URL": "--base-url",
+    "TEST_COMMAND": "--test-cmd",
+    "MAX_STEPS": "--max-steps",
+    "MAX_COST": "--max-cost",
+}
+RULES = {"ALLOW": "--allow", "DENY": "--deny"}
+RUNNERS_OWN = re.compile(r"PLACE|(INPUT|ACTIONS)_.*|GITHUB_(OUTPUT|ENV|PATH|STATE|STEP_SUMMARY)")
+LONGEST = 30_000
+"""Characters of one text. A later step must be able to take it as one environment variable."""
+
+
+def environment() -> dict[str, str]:
+    kept = {name: value for name, value in os.environ.items() if not RUNNERS_OWN.fullmatch(name)}
+    return {**kept, "FLYWHEEL_HOME": str(HOME)}
+
+
+def given(name: str) -> str:
+    return os.environ.get(f"INPUT_{name}", "").strip()
+
+
+@contextmanager
+def commands_stopped() -> Iterator[None]:
+    """The runner obeys lines of the log, until it sees a word that only this process knows."""
+    word = secrets.token_hex(16)
+    print(f"::stop-commands::{word}", flush=True)
+    try:
+        yield
+    finally:
+        print(f"\n::{word}::", flush=True)
+
+
+def sandbox() -> int:
+    done = subprocess.run(
+        [FLYWHEEL, "doctor", "--json"], cwd=RECORD, env=environment(), stdout=subprocess.PIPE
+    )
+    (check,) = (c for c in json.loads(done.stdout)["checks"] if c["area"] == "sandbox")
+    print(f"Sandbox: {check['detail']}. {check['fix']}")
+    if check["status"] == "problem":
+        print("::error::No sandbox works on this runner, so Flywheel could run no command.")
+        return 1
+    return 0
+
+
+def run() -> int:
+    if not given("PROMPT"):
+        print("::error::The prompt is empty. Give one, or set install-only to true.")
+        return 2
+    flags = [f"{flag}={given(name)}" for name, flag in FLAGS.items() if given(name)]
+    for name, flag in RULES.items():
+        flags += [f"{flag}={rule.strip()}" for rule in given(name).splitlines() if rule.strip()]
+    with commands_stopped():
+        # One stream for the whole log: the runner keeps no order between two.
+        agent = subprocess.Popen(
+            [FLYWHEEL, "code", "-p", "--output-format=stream-json", *flags],
+            env=environment(),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=sys.stdout,
+        )
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: agent.terminate())
+        assert agent.stdin and agent.stdout
+        with suppress(BrokenPipeError), agent.stdin:
+            agent.stdin.write(os.fsencode(given("PROMPT")))
+        result = follow(agent.stdout)
+        agent.wait()
+    (RECORD / "result.json").write_text(json.dumps(result, indent=2) + "\n")
+    set_outputs(result)
+    append("GITHUB_STEP_SUMMARY", "\n\n".join(summary(result)) + "\n")
+    if agent.returncode:
+        print(f"::error::Flywheel ended as {result['status']}. The job summary says more.")
+    return agent.returncode
+
+
+def follow(stream: Iterable[bytes]) -> dict[str, Any]:
+    """Log the work as it goes, and return its result."""
+    result = {"status": "error", "error": "Flywheel gave no result. The log says why."}
+    # A process that is killed can leave half a line.
+    for event in (json.loads(line) for line in stream if line.endswith(b"\n")):
+        match event:
+            case {"type": "result"}:
+                result = {name: value for name, value in event.items() if name != "type"}
+            case {"type": "reply" | "notice", "text": str(text)} if text:
+                print(clipped(text), flush=True)
+            case {"type": "tool_result", "name": name}:
+                print(f"{name}: {event.get('brief', '')}", flush=True)
+    return result
+
+
+def append(variable: str, text: str) -> None:
+    with open(os.environ[variable], "a", encoding="utf-8") as file:
+        file.write(text)
+
+
+def clipped(text: str) -> str:
+    text = text.replace("\0", "")
+    return text if len(text) <= LONGEST else text[:LONGEST] + "\n[Cut. See result.json.]"
+
+
+def set_outputs(result: dict[str, Any]) -> None:
+    outputs = {
+        "status": result["status"],
+        "final": clipped(result.get("final", "")),
+        "test-verdict": result.get("test_verdict", "not_run"),
+        "files-changed": json.dumps(result.get("files_changed", [])),
+        "session-id": result.get("session_id") or "",
+        "ledger-head": result.get("ledger_head") or "",
+        "result-file": str(RECORD / "result.json"),
+    }
+    end = secrets.token_hex(16)
+    append("GITHUB_OUTPUT", "".join(f"{k}<<{end}\n{v}\n{end}\n" for k, v in outputs.items()))
+
+
+def summary(result: dict[str, Any]) -> Iterator[str]:
+    yield f"## Flywheel: {result['status'].replace('_', ' ')}"
+    if head := result.get("ledger_head"):
+        chain = "chain ok" if result["chain_ok"] else "**chain NOT verified**"
+        tests = result["test_verdict"].replace("_", " ")
+        yield f"Steps: {result['steps']}. Tests: {tests}. Ledger: {chain}, head `{head}`."
+    sections = {
+        "What stopped it": [result.get("error")],
+        **{kind.capitalize(): lines for kind, lines in result.get("provenance", {}).items()},
+        "Files changed": result.get("files_changed", []),
+        "Refused, with nobody to ask": result.get("refused", []),
+        "The model's last reply": [result.get("final")],
+    }
+    for title, lines in sections.items():
+        if text := clipped("\n".join(filter(None, lines))):
+            # A fence that the text cannot close keeps its links and images from being drawn.
+            fence = "`" * max(3, 1 + max(map(len, re.findall("`*", text))))
+            yield f"### {title}\n\n{fence}text\n{text}\n{fence}"
+
+
+def export() -> int:
+    """Works from what is on disk, since a run that was killed named no session."""
+    failed = 0
+    with commands_stopped():
+        for ledger in sorted(HOME.glob("sessions/*/ledger.jsonl")):
+            name = ledger.parent.name
+            command = [str(FLYWHEEL), "ledger", "export", name, "-o", f"{RECORD / name}.jsonl"]
+            if subprocess.run(command, env=environment(), stderr=sys.stdout).returncode:
+                (RECORD / f"{name}.unverified.jsonl").write_bytes(ledger.read_bytes())
+                failed = 1
+    return failed
+
+
+if __name__ == "__main__":
+    sys.exit({"sandbox": sandbox, "run": run, "export": export}[sys.argv[1]]())

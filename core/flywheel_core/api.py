@@ -108,7 +108,8 @@ class Agent:
     async def stream(self, request: str) -> AsyncGenerator[dict[str, Any], None]:
         """The turn as the objects of `--output-format stream-json`, ending with the result."""
         work = self._begin(request)
-        self._events = events = asyncio.Queue()
+        events: asyncio.Queue[dict[str, Any] | None] = asyncio.Queue()
+        self._events = events
         work.add_done_callback(lambda _: events.put_nowait(None))
         try:
             while event := await events.get():

@@ -85,6 +85,8 @@ class AnswerSchema:
             errors = list(islice(self._validator.iter_errors(value), _MOST_FAULTS))
         except msgspec.DecodeError as error:
             return None, f"{error}."
+        except Unresolvable as error:
+            return None, f'The schema refers to "{one_line(error.ref)}", which is not in it.'
         except RecursionError:
             return None, "It nests too deeply."
         faults = (best_match([error]) or error for error in errors)

@@ -5,7 +5,7 @@ import gc
 import os
 import stat
 import sys
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from typing import cast
 
 import acp
@@ -31,9 +31,10 @@ async def _serve(options: Options) -> int:
     serving = asyncio.ensure_future(
         acp.run_agent(cast("acp.Agent", agent), writer, reader, observers=[agent.observe])
     )
-    on_signals(reader.feed_eof, reader.feed_eof)
+    on_signals(serving.cancel, serving.cancel)
     try:
-        await serving
+        with suppress(asyncio.CancelledError):
+            await serving
     finally:
         await agent.close()
     return 0

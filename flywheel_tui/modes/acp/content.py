@@ -11,7 +11,7 @@ from flywheel_core.model.text import inert
 from flywheel_core.workspace.project import Project
 from flywheel_core.workspace.workspace import Workspace
 
-Content = s.ContentToolCallContent | s.FileEditToolCallContent | s.TerminalToolCallContent
+Content = s.ContentToolCallContent | s.FileEditToolCallContent
 
 MOST_FILES = 50
 LARGEST_DIFF = 512 * 1024

@@ -33,7 +33,8 @@ def read_prompt(
     blocks: Sequence[Block], mask: Callable[[str], str]
 ) -> tuple[str, list[Attachment]]:
     """Raises FlywheelError for what a model cannot be given."""
-    words, attached, size = [], [], 0
+    words, size = [], 0
+    attached: list[Attachment] = []
     for block in blocks:
         match block:
             case s.TextContentBlock():

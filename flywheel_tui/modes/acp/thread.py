@@ -171,7 +171,7 @@ class Thread:
             *(c.words(c.fenced(text)) for text in (question.command, question.body) if text),
             *c.proposed(question.diffs, self.session.runtime.project),
         ]
-        about = s.ToolCallUpdate(tool_call_id=call_id, title=title, kind=kind, content=shown)
+        about = s.ToolCallUpdate(tool_call_id=call_id, title=title, kind=kind, content=[*shown])
         options = [
             s.PermissionOption(option_id=choice.id, name=choice.label, kind=_OPTIONS[choice.id])
             for choice in question.choices

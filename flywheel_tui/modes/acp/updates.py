@@ -78,8 +78,8 @@ class Updates:
                 return [s.AgentThoughtChunk(content=c.text_block(event.text))]
             case ev.OutputDelta() if call := self.open_calls.get(event.source):
                 call.output = (call.output + event.text)[-_LIVE_OUTPUT:]
-                shown = [c.words(c.fenced(call.output))]
-                return [s.ToolCallProgress(tool_call_id=event.source, content=shown)]
+                shown = c.words(c.fenced(call.output))
+                return [s.ToolCallProgress(tool_call_id=event.source, content=[shown])]
             case ev.StatusChanged(status=status) if status.mode != self._mode:
                 self._mode = status.mode
                 return [s.CurrentModeUpdate(current_mode_id=status.mode)]

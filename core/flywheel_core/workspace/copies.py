@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from flywheel_core.model.text import storable
+from flywheel_core.model.text import native, storable
 from flywheel_core.workspace.coverage import DEEPEST, MOST_PATHS, is_namable
 from flywheel_core.workspace.disk import child_of, spot, stamp
 from flywheel_core.workspace.gitdata import is_object, repository_of
@@ -95,12 +95,13 @@ class Copies:
         return copy
 
     def _copy(self, path: str, status: os.stat_result, pack: BinaryIO, settled: bool) -> Seen:
-        source = self._site.project.locate(path)
-        repository = repository_of(path, self._site.git_names)
+        # Not `locate`: making a Path takes as long as reading a small file.
+        source = os.path.join(self._site.project.root, native(path))
+        repository = None if path in self._shown else repository_of(path, self._site.git_names)
         if repository and is_object(path, repository):
             with suppress(OSError):
                 os.link(source, copy := self._folder / os.urandom(8).hex())
-                return Seen(source.lstat(), copy)
+                return Seen(os.lstat(source), copy)
         try:
             with spot(source).open() as reader:
                 # Only the first time, because the pack never shrinks.

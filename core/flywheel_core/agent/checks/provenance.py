@@ -11,7 +11,6 @@ from flywheel_core.agent.checks.files import changed_paths, covers, few, fingerp
 from flywheel_core.model import entries as e
 from flywheel_core.model.checked import Checked
 from flywheel_core.model.delegated import Delegated
-from flywheel_core.model.delegated import Delegated
 from flywheel_core.model.errors import ToolError
 from flywheel_core.model.result import Provenance
 from flywheel_core.model.text import count, one_line
@@ -127,9 +126,6 @@ def _runs(payloads: Sequence[e.Payload | None]) -> list[str]:
             case Delegated(number=number, name=name, runs=runs) if runs:
                 what = count(runs, "command or outside call", "commands or outside calls")
                 lines.append(f"subagent {name} ran {what} (/agents {number})")
-            case Delegated(runs=runs) if runs:
-                calls = count(runs, "command or outside call", "commands or outside calls")
-                lines.append(f"subagent {payload.number} ({one_line(payload.name)}) ran {calls}")
             case _:
                 pass
     if len(lines) <= _MOST_RUNS:

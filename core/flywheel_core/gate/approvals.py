@@ -24,7 +24,7 @@ async def permission_question(
     if two_step:
         choices.append(Choice("review", "Run, then show me the changes", "r"))
     if always:
-        covered = ", ".join(always)
+        covered = ", ".join(_in_words(rule, action) for rule in always)
         choices.append(Choice("always", f"Always in this session: {covered}", "a"))
         choices.append(Choice("save", "Always that, saved for this project", "s"))
     choices.append(Choice("no", "No", "n"))
@@ -42,6 +42,16 @@ async def permission_question(
         diffs=await proposal.diffs() if proposal else (),
         call=call,
     )
+
+
+def _in_words(rule: str, action: Action) -> str:
+    """The rule as /permissions lists it, and what its star means."""
+    if action.command is not None:
+        return f"{rule} (with any arguments)" if rule.endswith(" *") else f"{rule} (only that)"
+    if rule.endswith(":*"):
+        on_files = action.effect in ("read", "write")
+        return f"{rule} ({'any file in the project' if on_files else 'every call of this tool'})"
+    return rule
 
 
 def _title(action: Action) -> str:

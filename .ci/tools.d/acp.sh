@@ -1,7 +1,8 @@
-# An ACP client that is not ours, the protocol's schema, and the shells that completions are for.
+# ACP clients that are not ours, the protocol's schemas, and the shells that completions are for.
 from_npm acpx acpx@0.1.15
-[ -d acp-sdk/node_modules ] ||
+# SDK 1.8.0 carries schema v1.25.0, the oldest that Flywheel keeps to.
+[ -d acp-sdk/node_modules/oldest ] ||
     npm install --prefix "$tools/acp-sdk" --no-audit --no-fund --loglevel error \
-        @agentclientprotocol/sdk@2.12.1
+        @agentclientprotocol/sdk@2.12.1 oldest@npm:@agentclientprotocol/sdk@1.8.0
 from_conda zsh zsh
 from_conda fish fish

@@ -12,7 +12,7 @@ from pathlib import Path
 from tests.support.command import FLYWHEEL
 from tests.support.editor import SDK, Editor, check, is_permission
 from tests.support.model_server import call, fail, reply, say
-from tests.support.programs import need
+from tests.support.programs import missing, need
 
 PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(40)).decode()
 EDIT = (
@@ -44,8 +44,8 @@ def diffs(update):
 def test_the_typescript_sdk_drives_an_edit_a_permission_and_a_cancel(agent):
     (agent.project / "a.txt").write_text("one\ntwo\n")
     agent.server.add(*EDIT, say("Edited."), reply("Endless", hold=threading.Event()))
-    need("acpx")
-    entry = SDK / "@agentclientprotocol/sdk/dist/v1/stable/acp.js"
+    if not (entry := SDK / "oldest/dist/acp.js").exists():
+        missing("the ACP SDK is not installed (see .ci/tools)")
     client = Path(__file__).with_name("acp_client.mjs")
     done = subprocess.run(
         [need("node"), client, entry, FLYWHEEL, "--acp", *agent.model],

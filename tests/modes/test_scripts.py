@@ -104,6 +104,12 @@ def test_rules_for_a_run_decide_are_recorded_and_change_the_hash(agent):
     assert resumed["session_id"] == ruled["session_id"] and "a.md" in agent.sent()
 
 
+def test_an_allow_flag_does_not_open_the_sandbox(agent):
+    leaving = call("run", cmd="touch out", outside_sandbox="It needs the host")
+    assert agent.run(leaving, say("Done."), flags=["--allow=run:touch *"])["refused"]
+    assert not (agent.project / "out").exists()
+
+
 @pytest.mark.parametrize(
     "arguments",
     [["-p", "x", "--deny=Bash(ls)"], ["--output-schema=x"], ["--port=1"], ["--acp", "-p", "x"]],

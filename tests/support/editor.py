@@ -11,7 +11,10 @@ from jsonschema import Draft202012Validator
 from tests.support.programs import TOOLS, missing
 
 SDK = TOOLS / "acp-sdk" / "node_modules"
-SCHEMAS = (SDK / "@agentclientprotocol/sdk/schema/v1/schema.json",)
+SCHEMAS = (
+    SDK / "oldest/schema/schema.json",
+    SDK / "@agentclientprotocol/sdk/schema/v1/schema.json",
+)
 
 
 @cache

@@ -1,4 +1,3 @@
 # The toolchains whose real checks the tests run. Node, Cargo and Make come with the system.
 from_conda go go-nocgo
-from_conda uv uv
 from_npm tsc typescript@5

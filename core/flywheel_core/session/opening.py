@@ -90,6 +90,7 @@ async def switch(session: Session, ledger: Ledger) -> None:
     session.publish(Reloaded())
     _take_up(session)
     await begin(session, source)
+    await runtime.load_preamble()
 
 
 async def begin(session: Session, source: str) -> None:
@@ -162,7 +163,7 @@ async def _trusts(session: Session, held: Withheld) -> bool:
                 Choice("yes", "Yes, until the file changes", "y"),
                 Choice("no", "No, skip these", "n"),
             ),
-            why="This file of the project's asks for what a stranger's repository must not get.",
+            why="It came with the project, and asks for the following. Say yes only if you agree.",
             body="\n".join(held.lines),
         )
         if (await session.ask(question)).choice == "yes":

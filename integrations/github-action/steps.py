@@ -101,10 +101,15 @@ def follow(stream: Iterable[bytes]) -> dict[str, Any]:
         match event:
             case {"type": "result"}:
                 result = {name: value for name, value in event.items() if name != "type"}
-            case {"type": "reply" | "notice", "text": str(text)} if text:
+            case {"type": "reply", "parts": parts}:
+                if text := "".join(part["text"] for part in parts if part["type"] == "text"):
+                    print(clipped(text), flush=True)
+            case {"type": "notice", "text": text}:
                 print(clipped(text), flush=True)
             case {"type": "tool_result", "name": name}:
                 print(f"{name}: {event.get('brief', '')}", flush=True)
+            case _:
+                pass
     return result
 
 

@@ -9,7 +9,7 @@ import socket
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import AsyncExitStack, contextmanager, suppress
 
 import grpc
 import pytest
@@ -117,9 +117,9 @@ class Client:
         return raised.value.code().name, raised.value.details()
 
 
-def grpcurl(*arguments):
+def grpcurl(*arguments, **env):
     command = [need("grpcurl"), "-max-time", "120", *map(str, arguments)]
-    return subprocess.run(command, env={}, capture_output=True, text=True)
+    return subprocess.run(command, env=env, capture_output=True, text=True)
 
 
 def verified(agent, session_id):
@@ -155,7 +155,8 @@ def test_grpcurl_drives_a_turn_and_nothing_answers_without_the_token(agent):
         signed = ("-plaintext", "-H", bearer)
         assert "flywheel.v1.Agent" in grpcurl(*signed, address, "list").stdout
         assert "SERVING" in grpcurl(*signed, address, "grpc.health.v1.Health/Check").stdout
-        done = grpcurl(*signed, *request, address, CONVERSE)
+        by_name = ("-plaintext", "-expand-headers", "-H", "authorization: Bearer ${TOKEN}")
+        done = grpcurl(*by_name, *request, address, CONVERSE, TOKEN=server.token)
     assert done.returncode == 0, done.stderr
     first, *events, last = json.loads("[" + done.stdout.replace("}\n{", "},{") + "]")
     result = json_format.ParseDict(last["result"], message("Result")())
@@ -339,6 +340,11 @@ async def test_a_client_that_floods_or_does_not_read_is_cut_off_alone(agent):
         async with Client(server) as client:
             await client.call.write(b"\xff\xff")
             assert (await client.failure())[0] == "INVALID_ARGUMENT"
+        async with AsyncExitStack() as stack:
+            idle = [await stack.enter_async_context(Client(server)) for _ in range(65)]
+            endings = [asyncio.ensure_future(client.call.details()) for client in idle]
+            assert "64 sessions" in await next(asyncio.as_completed(endings))
+        await asyncio.gather(*endings, return_exceptions=True)
 
 
 @pytest.fixture

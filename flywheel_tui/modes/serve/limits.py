@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from flywheel_core.model.actions import MODES, Mode
 from flywheel_core.model.errors import ConfigError
 from flywheel_core.model.questions import Question
-from flywheel_core.slash.command import one_of
-from flywheel_core.slash.registry import COMMANDS
+from flywheel_core.slash import registry  # noqa: F401  (importing it fills COMMANDS)
+from flywheel_core.slash.command import COMMANDS, one_of
 
 _LOOKING = (
     "about blame clear compact context cost diff fork help jobs ledger new rename review search "

@@ -43,7 +43,9 @@ async def serve(options: Options, access: Access) -> None:
     await trial.close()
     agent = _Agent(options, Limits(status.mode), access.token)
     server = grpc.aio.server(interceptors=[_Guard(access)], options=_CHANNEL)
-    converse = grpc.stream_stream_rpc_method_handler(agent.converse, wire.ClientMessage.FromString)
+    converse: grpc.RpcMethodHandler[Any, bytes] = grpc.stream_stream_rpc_method_handler(
+        agent.converse, wire.ClientMessage.FromString
+    )
     server.add_generic_rpc_handlers(
         [grpc.method_handlers_generic_handler(wire.SERVICE, {"Converse": converse})]
     )

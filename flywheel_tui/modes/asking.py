@@ -61,6 +61,8 @@ async def _choose(question: Question, lines: Lines) -> Answer:
             if len(exact or found) == 1:
                 return Answer((exact or found)[0].id)
             choices = found
+        elif question.kind == "pick" and (noted := [c for c in question.choices if c.note]):
+            return Answer(noted[0].id, line.strip())
         else:
             say("That is not one of the choices.")
 
@@ -71,7 +73,10 @@ def _list(choices: Sequence[Choice]) -> None:
         say(f"{choice.key or position}: {one_line(choice.label, 2000)}{detail}")
     if len(choices) > _MOST_LISTED:
         say(f"And {len(choices) - _MOST_LISTED} more. Type part of a name to search.")
-    say(f"Answer with a {'letter' if choices[0].key else 'number'}. An empty line means no.")
+    how = "letter" if choices[0].key else "number"
+    if not choices[0].key and any(choice.note for choice in choices):
+        how += ", or in your own words"
+    say(f"Answer with a {how}. An empty line means no.")
 
 
 def _named(choices: Sequence[Choice], word: str, has_note: bool) -> Choice | None:

@@ -5,18 +5,26 @@ import gc
 import re
 
 from flywheel_core.model import events as ev
-from flywheel_core.model.entries import Replied, UserSaid
-from flywheel_core.model.questions import Answer, Question
+from flywheel_core.model.checked import CHECK_ID
+from flywheel_core.model.entries import Called, Decided, Entry, Replied, Returned, UserSaid
+from flywheel_core.model.errors import FlywheelError
+from flywheel_core.model.questions import Answer, Choice, Question
 from flywheel_core.model.text import one_line
 from flywheel_core.session import Options, Session
 from flywheel_tui.modes.asking import terminal_asker
 from flywheel_tui.modes.lines import Lines
 from flywheel_tui.modes.signals import on_signals
 from flywheel_tui.modes.wording import entry_words, result_words, say, view_words
+from flywheel_tui.tui import desktop
 
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _LIVE_LINES = 40
 _RECAP = 6
+_DRAFT_CHOICES = (
+    Choice("yes", "Yes", "y"),
+    Choice("edit", "Edit it again", "e"),
+    Choice("no", "No, drop it", "n"),
+)
 
 
 def run(options: Options, request: str | None) -> int:
@@ -33,6 +41,9 @@ class Speaker:
         self._pending = ""
         self._begun = False
         self._output_lines = 0
+        self._calls: dict[str, str] = {}
+        """The calls that have no result yet."""
+        self._overlapping = False
 
     def draw(self, event: ev.Event) -> None:
         match event:
@@ -41,10 +52,7 @@ class Speaker:
             case ev.OutputDelta() if all(job.id != event.source for job in self._session.jobs):
                 self._output(event.text, limited=bool(event.source))
             case ev.Recorded(entry=entry):
-                if entry.kind in ("reply", "tool_result", "user_command", "check"):
-                    self._finish(entry.payload.text if isinstance(entry.payload, Replied) else "")
-                if words := entry_words(entry):
-                    say(words)
+                self._record(entry)
             case ev.Retrying():
                 self._finish()
                 say(f"Retrying: {event.line}")
@@ -61,6 +69,25 @@ class Speaker:
                 self.recap()
             case _:
                 pass
+
+    def _record(self, entry: Entry) -> None:
+        payload, call = entry.payload, ""
+        if entry.kind in ("reply", "tool_result", "user_command", "check"):
+            self._finish(payload.text if isinstance(payload, Replied) else "")
+        match payload:
+            case Called():
+                self._overlapping = bool(self._calls)
+                self._calls[payload.call_id] = one_line(f"{payload.name} {payload.summary}", 80)
+            case Returned():
+                call = self._calls.pop(payload.call_id, "")
+            case Decided(call_id, action, verdict) if (
+                call_id.startswith(CHECK_ID) and verdict.allowed
+            ):
+                say(f"Running a check: {action.command}")
+            case _:
+                pass
+        if words := entry_words(entry, call=call if self._overlapping else ""):
+            say(words)
 
     def recap(self) -> None:
         said = [x.payload for x in self._session.conversation if x.kind in ("user", "reply")]
@@ -109,6 +136,7 @@ class Plain:
         self._listening: asyncio.Task[None] | None = None
         self._aside: set[asyncio.Task[object]] = set()
         self._code = 0
+        self._editing = False
 
     async def converse(self, request: str | None) -> int:
         session = self._session
@@ -129,7 +157,7 @@ class Plain:
         return self._code
 
     def _interrupt(self) -> None:
-        if not self._session.interrupt():
+        if not self._editing and not self._session.interrupt():  # Else it was the editor's.
             self._end()
 
     def _end(self) -> None:
@@ -153,6 +181,8 @@ class Plain:
                 say("Ready.")
                 if (line := await self._next()) is None:
                     return
+            if self._lines.typed and desktop.wants_editor(line):
+                line = await self._write_in_editor()
             if not self._lines.typed:
                 say(f"You: {session.runtime.masker.mask(line)}")
             self._listen()
@@ -162,6 +192,24 @@ class Plain:
                 self._stop_listening()
             await asyncio.gather(*self._aside)
             line = None
+
+    async def _write_in_editor(self) -> str:
+        """No line is being read meanwhile, so the editor gets every key."""
+        text = ""
+        while True:
+            self._editing = True
+            try:
+                text = await desktop.edit(text, self._session.options.env)
+            except FlywheelError as error:
+                say(f"Warning: {error}")
+            finally:
+                self._editing = False
+            if not text.strip():
+                say("Nothing was written.")
+                return ""
+            answer = await self._ask(Question("confirm", "Send this?", _DRAFT_CHOICES, body=text))
+            if answer.choice != "edit":
+                return text if answer.choice == "yes" else ""
 
     async def _next(self) -> str | None:
         """A typed line that ends in a backslash goes on to the next."""

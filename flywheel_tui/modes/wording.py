@@ -23,20 +23,22 @@ def complain(text: str) -> None:
     print(inert(text), file=sys.stderr, flush=True)
 
 
-def entry_words(entry: e.Entry, with_output: bool = False) -> str | None:
+def entry_words(entry: e.Entry, with_output: bool = False, call: str = "") -> str | None:
     """What to say of an entry as it happens, beside the conversation's own text.
 
-    `with_output` is for a face that did not show a failing check's output as it came.
+    `with_output` is for a face that did not show a failing check's output as it came. `call`
+    says whose result this is, when that is not plain from the order.
     """
+    whose = f", of {call}" if call else ""
     match payload := entry.payload:
         case e.Called():
             return f"Tool call: {payload.name} {payload.summary}".rstrip()
         case e.Returned(is_error=True):
             brief = f"{payload.brief}. " if payload.brief else ""
             detail = "" if payload.exit_code is not None else one_line(payload.text, 400)
-            return f"Tool result, failed: {brief}{detail}".rstrip()
+            return f"Tool result, failed{whose}: {brief}{detail}".rstrip()
         case e.Returned():
-            return f"Tool result: {payload.brief or one_line(payload.text)}"
+            return f"Tool result{whose}: {payload.brief or one_line(payload.text)}"
         case e.Changed(cause="command"):
             return f"The command changed {describe_changes(payload.changes)}."
         case Checked() if payload.red and payload.output and with_output:
@@ -82,7 +84,9 @@ def view_words(view: View) -> str:
 def _row_words(names: Sequence[str], row: Sequence[str]) -> str:
     if len(row) == 2:
         return f"{row[0]}: {row[1]}"
-    return "; ".join(f"{name}: {cell}" for name, cell in zip(names, row, strict=True) if cell)
+    return "; ".join(
+        f"{name}: {cell.strip()}" for name, cell in zip(names, row, strict=True) if cell
+    )
 
 
 def columns(table: Table) -> str:

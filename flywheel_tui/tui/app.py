@@ -14,18 +14,18 @@ from textual.app import App, SuspendNotSupported, SystemCommand
 from textual.binding import Binding, BindingType
 from textual.driver import Driver
 from textual.filter import LineFilter, NoColor
-from textual.markup import escape
 from textual.screen import Screen
 
 from flywheel_core.model import events as ev
 from flywheel_core.model.errors import FlywheelError
 from flywheel_core.model.questions import Answer, Question
 from flywheel_core.model.text import inert, one_line
-from flywheel_core.model.views import Diff, Table
+from flywheel_core.model.views import Diff, Table, View
 from flywheel_core.session import Options, Session
 from flywheel_tui.tui import desktop
 from flywheel_tui.tui.arrangement import PANES
 from flywheel_tui.tui.keys import Keymap
+from flywheel_tui.tui.palette import PaletteCommands
 from flywheel_tui.tui.screen import WorkScreen
 from flywheel_tui.tui.themes import THEMES
 from flywheel_widgets.messages import RunCommand
@@ -35,18 +35,29 @@ from flywheel_widgets.prompt.editor import Editor
 LONG_TURN_SECONDS = 10.0
 """By then the user has probably looked away, and wants to be called back."""
 
+TOAST_CHARACTERS = 400
+
 _COLOURLESS = (NoColor(),)
 
 
 class FlywheelApp(App[None], inherit_bindings=False):
     TITLE = "Flywheel"
+    COMMANDS = {PaletteCommands}  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "close_dialog")]
     CSS = """
     ToastRack { align: right top; dock: top; margin: 2 1 0 0; }
     Toast { padding: 0 1; }
-    CommandPalette > Vertical { margin-top: 1; max-width: 100; }
-    CommandPalette CommandList { scrollbar-size-vertical: 1; }
-    CommandPalette SearchIcon { display: none; }
+    CommandPalette {
+        & > Vertical { margin-top: 1; max-width: 100; }
+        & #--input, & #--input.--list-visible { border: round $primary; }
+        & CommandInput, & CommandInput:focus { border: none; height: 1; padding: 0 1; }
+        & CommandList {
+            border: round $border-blurred; scrollbar-size-vertical: 1;
+            text-wrap: nowrap; text-overflow: ellipsis;
+        }
+        & CommandList > .option-list--option { padding: 0 1; text-style: none; }
+        & SearchIcon { display: none; }
+    }
     Editor:nocolor, Input:nocolor, OptionList:nocolor {
         & .text-area--cursor, & .text-area--selection, & .input--cursor, & .input--selection,
         & .option-list--option-highlighted { text-style: reverse; }
@@ -104,9 +115,9 @@ class FlywheelApp(App[None], inherit_bindings=False):
             gc.freeze()
         await self.session.watch()
 
-    def submit(self, text: str) -> None:
+    def submit(self, text: str, typed: bool = True) -> None:
         async def submit() -> None:
-            await self.session.submit(text)
+            await self.session.submit(text, typed=typed)
             self.work.workbench.settle()
 
         self.run_worker(submit())
@@ -149,16 +160,34 @@ class FlywheelApp(App[None], inherit_bindings=False):
                 work.open_pane("diff")
             case ev.Shown(Table(pane=pane)) if pane:
                 work.open_pane(pane)
+            case ev.Shown(view) if "conversation" not in workbench.arrangement.visible:
+                self._show_over_pane(view)
+                workbench.handle(event)
             case ev.Notice(text, level) if "conversation" not in workbench.arrangement.visible:
                 self.notify(
                     inert(text), severity="information" if level == "info" else level, markup=False
                 )
                 workbench.handle(event)
-            case ev.TurnFinished(result) if result.status != "cancelled":
-                self._call_back(result.line, result.seconds)
+            case ev.TurnFinished(result):
+                work.status_line.turn_took(result.seconds)
+                if result.status != "cancelled":
+                    self._call_back(result.line, result.seconds)
+                workbench.handle(event)
+            case ev.Reloaded():
+                work.status_line.turn_took(None)
                 workbench.handle(event)
             case _:
                 workbench.handle(event)
+
+    def _show_over_pane(self, view: View) -> None:
+        """What a pane's key asked for must be seen, though the conversation is out of sight."""
+        from flywheel_tui.modes.wording import view_words
+
+        if len(words := view_words(view)) > TOAST_CHARACTERS:
+            self.work.open_pane("conversation")
+        else:
+            self.clear_notifications()
+            self.notify(inert(words), markup=False, timeout=5 + len(words) / 30)
 
     def _apply_settings(self) -> None:
         settings = self.session.settings
@@ -191,19 +220,18 @@ class FlywheelApp(App[None], inherit_bindings=False):
     def get_system_commands(self, screen: Screen[object]) -> Iterator[SystemCommand]:
         work = self.work
         for pane in PANES:
-            key = self._keys.name(f"pane.{pane}")
-            yield SystemCommand(f"Show {pane}", escape(key), partial(work.open_pane, pane))
+            yield SystemCommand(
+                f"Show {pane}", self._keys.name(f"pane.{pane}"), partial(work.open_pane, pane)
+            )
         for pane in work.workbench.arrangement.visible if work.workbench.arrangement.wide else ():
             yield SystemCommand(f"Zoom {pane}", "Or restore it", partial(work.action_zoom, pane))
             yield SystemCommand(f"Hide {pane}", "Make room", partial(work.action_hide, pane))
-        yield SystemCommand("Search the conversation", "Find text in it", work.action_search)
+        yield SystemCommand("Search", "Find text in the conversation", work.action_search)
         yield SystemCommand("Keys", "List every key", work.action_help)
         for command in self.session.commands:
             text = f"/{command.name}"
             run = work.editor.set_draft if needs_argument(command) else self._send
-            yield SystemCommand(
-                escape(one_line(text)), escape(one_line(command.summary)), partial(run, f"{text} ")
-            )
+            yield SystemCommand(text, command.summary, partial(run, f"{text} "))
 
     def action_close_dialog(self) -> None:
         if self.screen is not self.work:
@@ -214,13 +242,16 @@ class FlywheelApp(App[None], inherit_bindings=False):
         self._send(message.text)
 
     def _send(self, text: str) -> None:
+        if desktop.wants_editor(text):
+            self._edit_outside()
+            return
         self.work.reveal("conversation")
         self.work.workbench.conversation.action_scroll_end()
         self.submit(text.rstrip())
 
     @on(RunCommand)
     def _run_command(self, message: RunCommand) -> None:
-        self.submit(message.text)
+        self.submit(message.text, typed=False)
 
     @on(Editor.EditorWanted)
     def _edit_outside(self) -> None:
@@ -276,7 +307,9 @@ def run(options: Options, first_request: str | None) -> int:
     if app.failure is None:
         return app.return_code or 0
     print(f"Flywheel stopped on an error of its own: {app.failure}", file=sys.stderr)
-    if options.save and any(entry.kind == "user" for entry in app.session.entries):
+    runtime = app.session.runtime
+    saved = runtime.ledger_home and not runtime.scratch  # The demo's project is gone.
+    if saved and any(entry.kind == "user" for entry in app.session.entries):
         resume = f"flywheel --resume {app.session.status.session_id}"
         print(f"The session is saved. Go on with: {resume}", file=sys.stderr)
     print("For a traceback, run it with TEXTUAL=debug.", file=sys.stderr)

@@ -15,6 +15,11 @@ from flywheel_core.model.errors import FlywheelError
 _HELPER_SECONDS = 5
 
 
+def wants_editor(line: str) -> bool:
+    """The session has no terminal to lend, so a face takes this command itself."""
+    return line.strip() == "/editor"
+
+
 async def edit(text: str, env: Mapping[str, str]) -> str:
     """Let the user's editor, which must have the terminal, change `text`."""
     editor = (

@@ -51,7 +51,7 @@ class KeyHelp(ModalScreen[None]):
                 lines.append(
                     Content.assemble(
                         (f"{keys:<18} ", "bold"),
-                        f"{binding.tooltip or binding.description:<37} ",
+                        f"{binding.tooltip or binding.description:<37}  ",
                         (str(binding.id), "$text-muted"),
                     )
                 )

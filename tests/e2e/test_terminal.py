@@ -216,6 +216,16 @@ def test_a_crash_restores_the_terminal_and_says_how_to_resume(start, server, pro
         terminal.wait_for("remember me")
 
 
+@pytest.mark.parametrize("flags", [("--no-save",), ("--backend", "mock")])
+def test_a_crash_offers_no_resume_of_what_was_not_saved(start, server, flags):
+    server.add(say("Hello."))
+    with start("remember me", *flags, command=(sys.executable, "-P", "-c", FAULTY)) as terminal:
+        terminal.wait_for("❯ remember me")
+        terminal.type("\x1b[Z")
+        assert terminal.wait_for_exit() == 1
+        assert b"ZeroDivisionError" in terminal.output and b"--resume" not in terminal.output
+
+
 def assert_closed(project, home):
     (ledger,) = home.glob("sessions/*/ledger.jsonl")
     assert '"cancelled"' in ledger.read_text()

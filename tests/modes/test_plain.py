@@ -7,7 +7,9 @@ import select
 import signal
 import threading
 
+from tests.support.command import FLYWHEEL
 from tests.support.model_server import call, reply, say
+from tests.support.terminal import Terminal
 
 
 def test_a_whole_piped_run_is_append_only_words(agent):
@@ -97,3 +99,41 @@ def test_at_a_terminal_typing_queues_and_control_c_interrupts(agent):
     assert (
         "two\\nlines" in agent.sent() and agent.server.requests[1]["messages"][-1]["content"] == "y"
     )
+
+
+def test_results_checks_and_answers_are_clear_without_a_screen(agent):
+    (agent.project / "a").write_text("old\n")
+    agent.server.add(
+        reply(calls=[call("read_file", path="a"), call("read_file", path="gone")]),
+        call("ask_user", question="Which?", choices=["SQLite", "Postgres"]),
+        say("Noted."),
+    )
+    flags = ("--plain", "--test-cmd", "echo fine", *agent.model)
+    done = agent.flywheel(*flags, stdin="Go\nUse a file\n/editor\n")
+    for words in (
+        "Tool result, of read_file a: 1 line",
+        "Tool result, failed, of read_file gone:",
+        "or in your own words",
+        "Tool result: Use a file",
+        "Running a check: echo fine\nOutput: fine",
+        "Error: Type /editor by itself, at a terminal",
+    ):
+        assert words in done.stdout
+
+
+def test_a_request_can_be_written_in_an_editor(agent, tmp_path):
+    editor = tmp_path / "editor"
+    editor.write_text('echo Editing; read line; echo "$line" > "$1"')
+    agent.server.add(say("Read it."))
+    command, env = [FLYWHEEL, "--plain", *agent.model], {**agent.env, "EDITOR": f"sh {editor}"}
+    with Terminal(command, cwd=agent.project, env=env, rows=60) as terminal:
+        for seen, typed in (
+            ("Ready.", "/editor"),
+            ("Editing", "From the editor"),
+            ("e: Edit it again", "y"),
+            ("Done:", "/exit"),
+        ):
+            terminal.wait_for(seen)
+            terminal.type(f"{typed}\n")
+        assert terminal.wait_for_exit() == 0
+    assert "From the editor" in agent.sent()

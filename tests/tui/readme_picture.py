@@ -17,12 +17,13 @@ from tests.tui.driving import idle, picture, until
 
 
 async def main(user):
-    flags = {"provider": "mock", "permission_mode": "auto"}
+    flags = {"provider": "mock", "permission_mode": "auto", "test_cmd": "python3 -m unittest"}
     options = Options(cwd=user, env=clean_env(user / ".flywheel"), flags=flags)
     app = FlywheelApp(options, DEMO_REQUEST)
     try:
         async with app.run_test(size=(152, 40)) as pilot:
             await until(app, "Done (scripted demo)")
+            await until(app, "Verified:")
             await idle(app)
             return await picture(app, pilot)
     finally:

@@ -3,7 +3,6 @@
 import re
 
 from flywheel_core.session import Options, Session
-
 from flywheel_tui.tui.keys import Keymap, key_groups
 from tests.support.command import clean_env, flywheel
 from tests.support.programs import CHECKOUT
@@ -35,6 +34,10 @@ IN_PLAIN_MODE = {
     "ledger.filter": "/ledger",
     "ledger.kind": "/ledger",
     "ledger.jump": "/show",
+    "ledger.subagent": "/agents",
+    "prompt.editor": "/editor",
+    "prompt.older": "/history",
+    "prompt.complete": "/files",
 }
 ONLY_MOVES_OR_TYPES = re.compile(
     r"app\.(back|next)|prompt\..*|question\..*|diff\.(layout|open|(next|previous)_.*)"

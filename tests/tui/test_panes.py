@@ -246,3 +246,39 @@ async def test_the_ledger_jumps_to_the_conversation(open_app, server):
         )
         await keys(app, "o")
         await until(app, "❯ the very first request")
+
+
+async def test_what_a_pane_s_key_asks_is_answered_over_the_pane(open_app, server, project):
+    async with open_app(permission_mode="edit") as app:
+        await change_a_file(app, server, project)
+        took = app.work.status_line.elapsed
+        await keys(app, "ctrl+r")
+        await until(app, "+ new line")
+        await keys(app, "G", "b")
+        await until(app, "Who wrote a.txt")
+        await keys(app, "R")
+        await until(app, "Reverted")
+        await idle(app)
+        assert shown(app) == ["diff"] and await app.session.history() == ["go"]
+        assert took and app.work.status_line.elapsed == took
+
+
+async def test_the_ledger_opens_a_subagent_s_own(open_app, server):
+    server.add(call("task", agent="explore", prompt="Look"), say("Saw. " * 40), say("Told."))
+    async with open_app() as app:
+        await send(app, "go")
+        await until(app, "Done:")
+        await keys(app, "ctrl+l")
+        await until(app, "turn_end")
+        await keys(app, "G", "up", "up", "up", "a")
+        await until(app, "Ledger of subagent 1")
+
+
+async def test_the_palette_finds_a_command_by_words_of_its_summary(open_app):
+    async with open_app() as app:
+        await keys(app, "ctrl+p")
+        await until(app, "/about")
+        await keys(app, list("OWL watchful"))
+        await until(app, lambda: "Bubo" in screen_text(app) and "/agents" not in screen_text(app))
+        await keys(app, "enter")
+        await until(app, "(O,O)")

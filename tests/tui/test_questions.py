@@ -120,7 +120,7 @@ async def test_the_picker_searches_previews_and_takes_a_note(open_app):
     async with open_app() as app:
         asking = await put(app, Question("pick", "Which?", choices))
         await keys(app, list("zzz"), "enter")
-        await until(app, "Nothing matches")
+        await until(app, "Answer in these words")
         await keys(app, "ctrl+u", list("SESSION 49"), "down")
         await until(app, "about topic-490.")
         await keys(app, "enter")
@@ -128,6 +128,11 @@ async def test_the_picker_searches_previews_and_takes_a_note(open_app):
         asking = await put(app, Question("pick", "Which?", choices))
         await keys(app, list("else"), "enter", list("my own"), "enter")
         assert await asking == Answer("other", "my own")
+        asking = await put(app, Question("pick", "Which?", choices))
+        await keys(app, list("Neither, thanks"))
+        await until(app, "Answer in these words")
+        await keys(app, "enter")
+        assert await asking == Answer("other", "Neither, thanks")
 
 
 async def test_a_secret_is_never_on_screen_or_in_the_history(open_app):
@@ -170,3 +175,12 @@ async def test_a_desktop_notification_goes_through_the_system_program(
             program.chmod(0o755)
         await send(app, "go")
         await until(app, lambda: told.exists() and "Done: 1 step" in told.read_text())
+
+
+async def test_a_closed_list_takes_no_answer_but_its_choices(open_app):
+    async with open_app() as app:
+        asking = await put(app, Question("pick", "Which?", (Choice("1", "One"),)))
+        await keys(app, list("two"), "enter")
+        await until(app, "Nothing matches")
+        await keys(app, "escape")
+        assert await asking == Answer()

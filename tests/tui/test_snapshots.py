@@ -85,7 +85,7 @@ SCENES = {
     "text": (NAME, [list("SPRING10")], "SPRING10"),
     "secret": (KEY, [list("not-a-real-key")], "•••"),
     "help": (None, ["f1"], "Anywhere"),
-    "palette": (None, ["ctrl+p"], "Show tokens"),
+    "palette": (None, ["ctrl+p"], "Show what changed"),
 }
 
 

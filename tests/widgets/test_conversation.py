@@ -7,9 +7,10 @@ from flywheel_core.model import events as ev
 from flywheel_core.model.actions import Action, Verdict
 from flywheel_core.model.changes import ChangeSet, FileChange, FileState
 from flywheel_core.model.checked import Checked
+from flywheel_core.model.delegated import Delegated
 from flywheel_core.model.result import Provenance, Result
 from flywheel_core.model.views import Diff, Meter, Prose, Table
-from flywheel_widgets.conversation import ConversationPane
+from flywheel_widgets.conversation import ConversationPane, markdown
 from flywheel_widgets.lines.line import Line
 from tests.support.panes import entries, entry, file_diff, replied, rows, sees, showing, text
 
@@ -265,3 +266,51 @@ async def test_colours_follow_the_theme():
             assert style.bgcolor == pane.background_colors[1].rich_color
             if not BUILTIN_THEMES[name].ansi:
                 assert (sum(style.color.triplet) > sum(style.bgcolor.triplet)) == ("dark" in name)
+
+
+async def test_a_long_reply_is_not_parsed_again_when_it_ends(monkeypatch):
+    pane, source = ConversationPane(), "A **paragraph**.\n\n" * 500 + "The end."
+    async with showing(pane):
+        pane.handle(ev.TextDelta(source))
+        await sees(pane, "The end.")
+        parser, sizes = markdown._parser(), []
+        parse = parser.parse
+        monkeypatch.setattr(parser, "parse", lambda text: sizes.append(len(text)) or parse(text))
+        pane.handle(ev.Recorded(entry(1, replied(source, stop="length"))))
+        await sees(pane, "The end.\n(cut off")
+        assert 0 < sum(sizes) < 100
+
+
+async def test_the_record_wins_over_what_was_streamed():
+    pane = ConversationPane()
+    async with showing(pane):
+        pane.handle(ev.TextDelta("As streamed."))
+        await sees(pane, "As streamed.")
+        pane.handle(ev.Recorded(entry(1, replied("As recorded."))))
+        assert await sees(pane, "recorded") == "As recorded."
+
+
+async def test_the_demo_is_labelled_once_in_each_turn():
+    turn = (e.UserSaid("Go"), *(replied(words, scripted=True) for words in ("", "One.", "Two.")))
+    pane = loaded(*turn, *turn)
+    async with showing(pane):
+        assert text(pane).count("One.\n(scripted demo") == text(pane).count("scripted") == 2
+
+
+async def test_a_resumed_turn_that_did_not_finish_says_so():
+    pane = loaded(e.TurnEnded("done", 1, 1), e.TurnEnded("error", 1, 1, "No answer."))
+    async with showing(pane):
+        assert text(pane) == "■ Failed: No answer."
+
+
+async def test_a_subagent_s_run_says_how_to_open_its_ledger():
+    pane = loaded(
+        e.Called("c", "task", {}, "explore: look"),
+        Delegated("c", 3, "explore", "id", "started"),
+        Delegated("c", 3, "explore", "id", "done"),
+    )
+    async with showing(pane, 90):
+        assert text(pane).split("\n") == [
+            "○ Delegate explore: look  …",
+            "  └ Subagent 3 (explore) done. /agents 3 opens its ledger.",
+        ]

@@ -99,6 +99,18 @@ def test_streamed_markdown_ends_up_as_the_whole_would(seed):
         at += size
         stream.lines()
     assert drawn(stream.lines()) == drawn(md.markdown(source))
+    assert drawn(stream.finish()) == drawn(md.markdown(source))
+
+
+def test_a_block_that_was_cut_as_it_came_is_whole_once_it_ends():
+    source = (
+        "word " * 900 + "\n\n| a | b |\n|-|-|\n" + "".join(f"| {n**3} | x |\n" for n in range(300))
+    )
+    stream = md.Stream()
+    for at in range(0, len(source), 200):
+        stream.add(source[at : at + 200])
+        stream.lines()
+    assert drawn(stream.finish()) == drawn(md.markdown(source))
 
 
 @pytest.mark.parametrize(
@@ -177,3 +189,9 @@ def test_without_colour_marks_still_show():
     assert palette["selected"].reverse
     assert palette["added added-word"].underline
     assert palette["match"].underline
+
+
+def test_one_long_cell_does_not_squeeze_a_column_of_prose():
+    rows = "| /a | some words about what this one does |\n" * 20
+    lines = md.markdown(f"| Name | Notes |\n|-|-|\n| {'long ' * 8}| x |\n{rows}")
+    assert drawn(lines, 54)[-1].endswith("  some words about what this one does")

@@ -13,6 +13,7 @@ from flywheel_widgets.diff import DiffPane, DiffView
 from flywheel_widgets.diff.blocks import changed_words
 from flywheel_widgets.jobs import JobsPane
 from flywheel_widgets.ledger import LedgerPane
+from flywheel_widgets.lines.syntax import CodeLine
 from flywheel_widgets.todos import TodosPane
 from tests.support.panes import entries, entry, file_diff, replied, rows, sees, showing, text
 
@@ -154,7 +155,7 @@ async def test_the_ledger_filters_opens_and_jumps():
     pane.add(entry(3, replied('Could not "tidy".')))
     pane.set_chain("Chain ok")
     async with showing(pane, 90, 40, focus=True) as pilot:
-        assert rows(pane)[:2] == ["Chain ok", "   1 09:30:15 user         tidy up"]
+        assert rows(pane)[:2] == ["Chain ok", "   1 09:30:15 user           tidy up"]
         await pilot.press("slash", *"TIDY")
         assert "decision" not in await sees(pane, "2 of 3")
         await pilot.press("escape", "f", "enter", "o")
@@ -212,3 +213,17 @@ async def test_every_pane_survives_any_size_and_key():
             await pilot.resize_terminal(60, 21)
             await pilot.pause()
             assert text(pane)
+
+
+async def test_the_next_page_is_laid_out_between_keys(monkeypatch):
+    pane = diff_of(file_diff("a.py", "", OLD))
+    async with showing(pane, focus=True) as pilot:
+        await pilot.press("pagedown")
+        await pilot.pause()
+        before, wrapped = text(pane), []
+        wrap = CodeLine.rows
+        monkeypatch.setattr(CodeLine, "rows", lambda *both: wrapped.append(both) or wrap(*both))
+        pane.action_page_down()
+        assert not wrapped
+        await pilot.pause()
+        assert text(pane) != before

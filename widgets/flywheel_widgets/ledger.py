@@ -8,13 +8,14 @@ import msgspec
 from textual.binding import Binding, BindingType
 
 from flywheel_core.model import entries as e
+from flywheel_core.model.delegated import Delegated
 from flywheel_core.model.describe import describe_entry
 from flywheel_widgets.lines.block import Block
 from flywheel_widgets.lines.line import Line, Row, split
 from flywheel_widgets.lines.output import BAR
 from flywheel_widgets.lines.syntax import Code, CodeLine
 from flywheel_widgets.lines.view import LineView
-from flywheel_widgets.messages import JumpTo
+from flywheel_widgets.messages import JumpTo, RunCommand
 
 ROOMY = 70
 """From this width on, a row has room for the time."""
@@ -34,7 +35,7 @@ class _Summary(Line):
         self.prefix = [
             (f"{entry.seq:>4} ", "faint"),
             (f"{entry.time[11:19]} " if width >= ROOMY else "", "faint"),
-            (f"{entry.kind:<12} ", _TONES.get(entry.kind, "muted")),
+            (f"{entry.kind:<14} ", _TONES.get(entry.kind, "muted")),
         ]
         return super().rows(width)
 
@@ -92,6 +93,7 @@ class LedgerPane(LineView):
         Binding("slash", "search", "Filter", id="ledger.filter"),
         Binding("f", "kind", "Next kind", id="ledger.kind"),
         Binding("o", "jump", "Show in conversation", id="ledger.jump"),
+        Binding("a", "subagent", "A subagent's ledger", id="ledger.subagent"),
     ]
 
     def __init__(self, *, id: str | None = None, classes: str | None = None) -> None:
@@ -151,6 +153,11 @@ class LedgerPane(LineView):
     def action_jump(self) -> None:
         if isinstance(record := self.current, _Record):
             self.post_message(JumpTo(record.entry.seq))
+
+    def action_subagent(self) -> None:
+        payload = self.current.entry.payload if isinstance(self.current, _Record) else None
+        run = f" {payload.number}" if isinstance(payload, Delegated) else ""
+        self.post_message(RunCommand(f"/agents{run}"))
 
     def _passes(self, record: _Record) -> bool:
         text = self.search_text.lower()

@@ -38,14 +38,15 @@ def _clip(text: str, width: int) -> str:
 
 def status_line(status: Status, elapsed: float | None, width: int) -> Content:
     """Everything if it fits; else shorter words; else without what matters least."""
-    model = status.model or "no model"
+    # The sandbox is probed as the model is connected, so until then neither is known.
+    model = status.model or ("no model" if status.sandbox else "starting")
     share = status.context_tokens / status.context_window if status.context_window else None
     used = _tokens(status.context_tokens) if share is None else f"{share:.0%}"
     window = f" of {_tokens(status.context_window)}" if status.context_window else ""
     spent = "" if status.tokens is None else _tokens(status.tokens)
     branch = status.branch or ""
     muted = "$text-muted"
-    odd_model = status.model is None or "scripted" in model
+    odd_model = model == "no model" or "scripted demo" in model
     unconfined = status.sandbox.startswith(("no", "unsandboxed"))
     # Each field: its full words, its short ones, its style.
     fields = {
@@ -111,7 +112,7 @@ class StatusLine(_Ticking):
 
     @property
     def elapsed(self) -> float | None:
-        """Seconds that the present turn has taken, or that the last one took."""
+        """Seconds that the present work has taken, or that the last turn took."""
         return self._took if self._began is None else self.running_for
 
     @property
@@ -121,10 +122,14 @@ class StatusLine(_Ticking):
     def show(self, status: Status) -> None:
         self.status = status
         if status.activity is None:
-            self._took, self._began = self.elapsed, None
+            self._began = None
         elif self._began is None:
             self._began = monotonic()
         self._tick(None if status.activity is None else 1)
+
+    def turn_took(self, seconds: float | None) -> None:
+        self._took = seconds
+        self.refresh()
 
     def render(self) -> Content:
         return status_line(self.status, self.elapsed, self.size.width)

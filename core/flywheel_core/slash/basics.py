@@ -114,3 +114,9 @@ async def files(session: Session, text: str) -> str:
 @command("history", "Show your latest prompts in this project")
 async def history(session: Session, text: str) -> str:
     return "\n".join(one_line(line, 200) for line in (await session.history())[-20:]) or "None yet."
+
+
+@command("editor", "Write a request in $EDITOR")
+async def editor(session: Session, text: str) -> None:
+    """The app and plain mode take this command themselves, when they can lend their terminal."""
+    raise ConfigError("Type /editor by itself, at a terminal, once the present work has ended.")

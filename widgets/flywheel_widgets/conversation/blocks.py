@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from flywheel_core.model import entries as e
 from flywheel_core.model.checked import Checked
+from flywheel_core.model.delegated import Delegated
 from flywheel_core.model.describe import describe_changes
 from flywheel_core.model.text import count, one_line
 from flywheel_widgets.conversation.markdown import Stream, markdown
@@ -26,8 +27,16 @@ _VERBS = {
     "run": "Run",
     "run_background": "Start",
     "processes": "Jobs",
-    "todo": "Plan",
+    "todo": "Todos",
     "ask_user": "Ask",
+    "outline": "Outline",
+    "skill": "Skill",
+    "remember": "Remember",
+    "task": "Delegate",
+    "tasks": "Delegate",
+    "web_fetch": "Fetch",
+    "web_search": "Search the web",
+    "mcp_search": "Find a tool",
 }
 
 
@@ -66,10 +75,18 @@ class Request(Spoken):
 
 
 class Reply(Spoken):
-    def __init__(self, text: str = "", label: str = "") -> None:
-        super().__init__(text)
-        self._label = label
-        self._stream: Stream | None = None if text else Stream()
+    def __init__(self) -> None:
+        super().__init__("")
+        self._stream: Stream | None = Stream()
+        self._finished = False
+        self._label = ""
+
+    def finish(self, text: str, label: str) -> None:
+        """What was rendered as it arrived is kept, unless the record says otherwise."""
+        if text.strip() != self.text.strip():
+            self._stream = None
+        self.text, self._label, self._finished = text, label, True
+        self.forget()
 
     def add(self, text: str) -> None:
         assert self._stream is not None
@@ -78,8 +95,14 @@ class Reply(Spoken):
         self.forget()
 
     def build(self) -> list[Line]:
+        if self._stream is None:
+            lines = markdown(self.text)
+        elif self._finished:
+            lines, self._stream = self._stream.finish(), None
+        else:
+            lines = self._stream.lines()
         # Text that Markdown would draw as nothing is still something that the model said.
-        lines = (self._stream.lines() if self._stream else markdown(self.text)) or plain(self.text)
+        lines = lines or plain(self.text)
         return [*lines, Line((self._label, "muted italic"))] if self._label else lines
 
 
@@ -169,6 +192,12 @@ class Call(Block):
     def change(self, changed: e.Changed) -> None:
         if changed.cause == "command":
             self._note(f"Changed {describe_changes(changed.changes)}", "accent")
+
+    def delegate(self, run: Delegated) -> None:
+        if run.state != "started":
+            sound = run.state == "done" and run.chain_ok
+            words = f"{run.line}. /agents {run.number} opens its ledger."
+            self._note(words, "muted" if sound else "warning")
 
     def _note(self, text: str, roles: str) -> None:
         self._notes.append((" ".join(text.split()), roles))

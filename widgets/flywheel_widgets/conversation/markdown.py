@@ -41,6 +41,10 @@ class Stream:
         self._opening = ""
         """A stand-in for the start of a block that was too long to wait for, and was cut."""
         self._opening_lines = 0
+        self._cut_off = ""
+        """That start as it was written. The block is rendered again, whole, once it has ended."""
+        self._final = 0
+        """How many of the settled lines come before it."""
 
     def add(self, text: str) -> None:
         self._tail += text
@@ -53,13 +57,17 @@ class Stream:
         whole = range(self._opening.count("\n"), source.count("\n"))
         starts = [token.map[0] for token in tokens if token.level == 0 and token.map][1:]
         if starts := [start for start in starts if start in whole]:
-            self._settle(len(self._tail) - len(source.split("\n", starts[-1])[-1]))
-            self._opening, self._opening_lines = "", 0
+            self._end_blocks(len(self._tail) - len(source.split("\n", starts[-1])[-1]))
             tokens = self._parse(self._tail)
         if len(self._tail) > LONGEST_TAIL:
             self._cut_block()
             tokens = self._parse(self._tail)
         return self._settled + self._render(tokens)
+
+    def finish(self) -> list[Line]:
+        """No more text will come. This is `markdown` of it all, at the cost of its last block."""
+        self._end_blocks(len(self._tail))
+        return self._settled
 
     def _parse(self, text: str) -> list[Token]:
         return _parser().parse(self._opening + text)
@@ -68,11 +76,11 @@ class Stream:
         lines = _Renderer().render(tokens)[self._opening_lines :]
         return [Line(), *lines] if lines and self._settled and not self._opening else lines
 
-    def _settle(self, cut: int) -> list[Token]:
-        tokens = self._parse(self._tail[:cut])
-        self._settled += self._render(tokens)
-        self._tail = self._tail[cut:]
-        return tokens
+    def _end_blocks(self, cut: int) -> None:
+        lines = markdown(self._cut_off + self._tail[:cut])
+        self._settled[self._final :] = [Line(), *lines] if lines and self._final else lines
+        self._final, self._tail = len(self._settled), self._tail[cut:]
+        self._cut_off, self._opening, self._opening_lines = "", "", 0
 
     def _cut_block(self) -> None:
         tail = self._tail
@@ -80,7 +88,10 @@ class Stream:
         whole = tail[: tail.rfind("\n") + 1].rstrip()
         cut = tail.index("\n", len(whole)) + 1 if whole else tail.rfind(" ") + 1 or len(tail)
         source = split(self._opening + tail[:cut].removesuffix("\n"))
-        self._opening = _stand_in(source, self._settle(cut))
+        tokens = self._parse(tail[:cut])
+        self._settled += self._render(tokens)
+        self._cut_off, self._tail = self._cut_off + tail[:cut], tail[cut:]
+        self._opening = _stand_in(source, tokens)
         self._opening_lines = len(markdown(self._opening))
 
 

@@ -10,8 +10,10 @@ from textual.events import Click
 from flywheel_core.model import entries as e
 from flywheel_core.model import events as ev
 from flywheel_core.model.checked import CHECK_ID, Checked
+from flywheel_core.model.delegated import Delegated
 from flywheel_core.model.describe import describe_changes, describe_entry
 from flywheel_core.model.messages import Thinking
+from flywheel_core.model.result import Result
 from flywheel_widgets.conversation.blocks import (
     Call,
     Check,
@@ -56,6 +58,7 @@ class ConversationPane(LineView):
         self._reply: Reply | None = None
         self._retry: Remark | None = None
         self._command: OwnCommand | None = None
+        self._called_scripted = False
 
     def load(self, entries: Iterable[e.Entry]) -> None:
         """Replace everything but the banner."""
@@ -157,6 +160,8 @@ class ConversationPane(LineView):
                 call.decide(payload)
             case e.Changed():
                 call.change(payload)
+            case Delegated():
+                call.delegate(payload)
             case e.Returned():
                 call.finish(payload)
                 del self._calls[payload.call_id]
@@ -190,6 +195,7 @@ class ConversationPane(LineView):
             case e.UserSaid():
                 block = Request(payload)
                 if not payload.queued:
+                    self._called_scripted = False
                     self.viewport.reset()
             case e.UserRan():
                 self._remove(self._command)
@@ -203,6 +209,10 @@ class ConversationPane(LineView):
             # As it happens, the command that made it says so itself.
             case e.Changed(cause=cause) if cause in _REVERSALS and not live:
                 block = Remark(f"{_REVERSALS[cause]}: {describe_changes(payload.changes)}", "↶")
+            # As it happens, the turn's result says so.
+            case e.TurnEnded(status=status) if status != "done" and not live:
+                ending = Result(status=status).line.partition(":")[0]
+                block = Remark(": ".join(filter(None, [ending, payload.error])), "■", "warning")
             case e.ChangeFailed():
                 block = Remark(f"The change was not applied: {payload.reason}", "✗", "bad")
             case e.Compacted():
@@ -217,16 +227,21 @@ class ConversationPane(LineView):
 
     def _replied(self, reply: e.Replied) -> Block | None:
         was_open = bool(self._thought and self._thought.opened)
+        said = self._reply or Reply()
         self._drop_unrecorded()
         blocks: list[Block] = []
         thinking = "\n\n".join(part.text for part in reply.parts if isinstance(part, Thinking))
         if thinking.strip():
             blocks.append(Thought(thinking))
             blocks[0].opened = was_open
-        labels = ["scripted demo, not a model" * reply.scripted, _STOPS.get(reply.stop, "")]
+        # Once a turn is enough: the status line says it all the while, and so does the last line.
+        scripted = reply.scripted and not self._called_scripted
+        labels = ["scripted demo, not a model" * scripted, _STOPS.get(reply.stop, "")]
         label = "; ".join(filter(None, labels))
         if reply.text.strip():
-            blocks.append(Reply(reply.text, label and f"({label})"))
+            self._called_scripted |= scripted
+            said.finish(reply.text, label and f"({label})")
+            blocks.append(said)
         elif reply.stop in ("length", "refusal"):
             blocks.append(Remark(f"No reply: {label}.", "▲", "warning"))
         self._add(*blocks)

@@ -30,6 +30,7 @@ class _Columns:
         self.header = grid[0]
         columns = [[cell.text for cell in column] for column in zip(*grid, strict=True)]
         self._wanted = [max(1, *map(cells, column)) for column in columns]
+        self._bulk = [1 + sum(map(len, column)) for column in columns]
         words = [max(map(cells, " ".join(column).split()), default=0) for column in columns]
         self._least = [
             min(wanted, LONGEST_WORD, max(NARROWEST, word))
@@ -37,16 +38,19 @@ class _Columns:
         ]
 
     def widths(self, width: int) -> list[int] | None:
-        """The columns that lack little get all they want, and the others share the rest."""
+        """The columns that lack little get all they want, and the others share the rest by
+        how much text they hold, so that one long cell does not squeeze a column of prose."""
         widths = list(self._least)
         spare = width - len(GUTTER.text) * (len(widths) - 1) - sum(widths)
         if spare < 0:
             return None
-        lacking = sorted((self._wanted[n] - least, n) for n, least in enumerate(widths))
-        for done, (lack, index) in enumerate(lacking):
-            more = min(lack, spare // (len(lacking) - done))
+        lacks = [wanted - least for wanted, least in zip(self._wanted, widths, strict=True)]
+        bulk = sum(self._bulk)
+        for index in sorted(range(len(widths)), key=lambda n: lacks[n] / self._bulk[n]):
+            more = min(lacks[index], spare * self._bulk[index] // bulk)
             widths[index] += more
             spare -= more
+            bulk -= self._bulk[index]
         return widths
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import islice
 from typing import ClassVar
 
 from textual import events
@@ -89,10 +90,20 @@ class LineView(Canvas):
         self.redraw()
 
     def action_page_up(self) -> None:
-        self.scroll_rows(-max(1, self.viewport.height - 2))
+        self._page(-1)
 
     def action_page_down(self) -> None:
-        self.scroll_rows(max(1, self.viewport.height - 2))
+        self._page(1)
+
+    def _page(self, step: int) -> None:
+        self.scroll_rows(step * max(1, self.viewport.height - 2))
+        self.call_after_refresh(self._read_ahead, step)
+
+    def _read_ahead(self, step: int) -> None:
+        """Colouring and wrapping are most of a page's cost, so the next is done between keys."""
+        if self.in_view:
+            edge = self.in_view[-1 if step > 0 else 0].place
+            list(islice(self.document.walk(edge, step), self.viewport.height))
 
     def action_scroll_home(self) -> None:
         self.viewport.top = self.viewport.cursor = Place(0)

@@ -68,6 +68,8 @@ class Decision(QuestionPanel):
         self._words = VerticalScroll(*self.words(), can_focus=False)
         self._words.display = bool(question.why or question.command or question.body)
         self._diff = DiffView(question.diffs) if question.diffs else None
+        if not (self._words.display or self._diff):
+            self._choices.styles.margin = self.line.styles.margin = 0
 
     @property
     def hints(self) -> list[tuple[str, str]]:

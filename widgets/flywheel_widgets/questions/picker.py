@@ -32,6 +32,8 @@ class Picker(QuestionPanel):
         self._found = list(question.choices)
         self._query: str | None = None
         self._marked: int | None = None
+        self._own_words = False
+        """What is typed matches no choice, and the question takes an answer in words."""
         self._words = VerticalScroll(*self.words(), can_focus=False)
         self._list = OptionList()
         self._list.can_focus = False
@@ -71,12 +73,15 @@ class Picker(QuestionPanel):
         )
 
     def leave_note(self) -> None:
-        self.line.placeholder = "Type to search"
+        open_ended = any(choice.note for choice in self.question.choices)
+        self.line.placeholder = "Type to search" + ", or to answer in your own words" * open_ended
 
     def action_accept(self) -> None:
         self._search()
         if self.noting:
             super().action_accept()
+        elif self._own_words:
+            self.answer(Answer(self._found[0].id, self.line.value.strip()))
         elif self._list.highlighted is not None and self._found:
             self.choose(self._found[self._list.highlighted])
 
@@ -104,7 +109,8 @@ class Picker(QuestionPanel):
         self._detail.update(literal(self._found[index].detail))
 
     def _row(self, index: int, current: bool) -> Content:
-        return ("❯ " if current else "  ") + literal(self._found[index].label.replace("\n", " "))
+        label = "Answer in these words" if self._own_words else self._found[index].label
+        return ("❯ " if current else "  ") + literal(label.replace("\n", " "))
 
     def _search(self) -> None:
         query = self.line.value.casefold()
@@ -116,6 +122,9 @@ class Picker(QuestionPanel):
             for choice in self.question.choices
             if all(word in f"{choice.label} {choice.detail}".casefold() for word in words)
         ]
+        noted = [choice for choice in self.question.choices if choice.note]
+        self._own_words = bool(noted and not found)
+        found = found or noted[:1]
         self._found = sorted(found, key=lambda choice: query not in choice.label.casefold())
         rows = [self._row(index, False) for index in range(len(found))]
         self._list.set_options(rows or [Content.styled("  Nothing matches.", "$text-muted")])

@@ -116,7 +116,8 @@ class Runtime:
         self.preamble = Preamble()
         self.harness_sha256: str | None = None
         self._harness: Json = {}
-        self._overflow_budget: int | None = None
+        self._overflow_budgets: dict[str | None, int] = {}
+        """By model: what one refused says nothing of the next."""
         ledger.on_entry = self._recorded
 
     def _recorded(self, entry: e.Entry) -> None:
@@ -228,12 +229,13 @@ class Runtime:
     @property
     def budget(self) -> int:
         """The size at which the context is compacted; 0 for never."""
-        learned = self._overflow_budget
+        learned = self._overflow_budgets.get(self.link.info.label if self.link.info else None)
         return min(self.configured_budget, learned) if learned else self.configured_budget
 
     def overflowed(self) -> int:
         """The provider refused the present size, so stay below it from now on."""
-        self._overflow_budget = max(1000, int(min(self.context_tokens, self.budget) * 0.75))
+        refused = min(self.context_tokens, self.budget)
+        self._overflow_budgets[self.model.label] = max(1000, int(refused * 0.75))
         return self.budget
 
     @property

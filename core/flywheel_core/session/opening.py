@@ -69,7 +69,10 @@ def load_ledger(runtime: Runtime, prefix: str, fork: bool) -> Ledger:
         _check_root(store.read_meta(home, session_id).root, root, session_id)
         return Ledger.reopen(home, session_id)
     if not fork and not (audit := store.audit_session(home, session_id)).usable:
-        raise SessionRefused(f"Session {session_id} does not verify: {audit.fault}.")
+        raise SessionRefused(
+            f"Session {session_id} does not verify: {audit.fault}. To go on from a copy of the "
+            f"entries that still chain: flywheel --resume {session_id} --fork"
+        )
     entries = read_chain(store.read_ledger(home, session_id)).entries
     _check_root(getattr(entries[0].payload, "root", root) if entries else root, root, session_id)
     return Ledger.fork(runtime.ledger_home, root, session_id, entries)
@@ -86,8 +89,8 @@ async def switch(session: Session, ledger: Ledger) -> None:
     source = "resume" if len(ledger.entries) > 1 else "clear"
     await runtime.hooks.fire("SessionEnd", source, reason=source)
     runtime.adopt(ledger, await asyncio.to_thread(State, ledger.entries))
-    await old.close()
     session.publish(Reloaded())
+    await old.close()
     _take_up(session)
     await begin(session, source)
     await runtime.load_preamble()

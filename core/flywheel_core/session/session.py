@@ -118,7 +118,8 @@ class Session:
                 await self._prompts.add(self.runtime.masker.mask(text), self.runtime.ledger.root)
             return await self._dispatch(text, attachments)
         except (FlywheelError, OSError) as error:
-            _log.debug("%s failed", text[:80], exc_info=True)
+            # Masked first: the log would not know a key that was cut short.
+            _log.debug("%s failed", self.runtime.masker.mask(text)[:80], exc_info=True)
             self.failure = error if isinstance(error, FlywheelError) else FlywheelError(str(error))
             self.publish(Notice(self.runtime.masker.mask(str(error)), "error"))
             return None

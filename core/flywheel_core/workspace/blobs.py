@@ -19,11 +19,15 @@ _GRACE_SECONDS = 3600
 
 
 class Blobs:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, earlier: "Blobs | None" = None) -> None:
+        """`earlier` is read too, and never written."""
+        self._folder, self._earlier = folder, earlier
 
     def path(self, sha256: str) -> Path | None:
         """Where these bytes are, if they are here and whole."""
+        return self._own(sha256) or (self._earlier.path(sha256) if self._earlier else None)
+
+    def _own(self, sha256: str) -> Path | None:
         place = spot(path := self.place(sha256))
         state = place.state(status) if (status := place.status()) else None
         return path if state and state.sha256 == sha256 else None
@@ -37,7 +41,7 @@ class Blobs:
 
         The copy is made in `scratch`, which is cleared after a crash.
         """
-        if present := self.path(sha256):
+        if present := self._own(sha256):
             os.utime(present)
             return True
         partial = scratch / os.urandom(8).hex()

@@ -26,7 +26,8 @@ class Site:
         self.written: dict[str, FileState | None] = {}
         """What Flywheel last put at each path, so that the watcher does not blame an outsider."""
         self.scratch = Scratch(project, self.home, env)
-        self.blobs = Blobs((self.home if keep else self.scratch.path) / "blobs")
+        saved = Blobs(self.home / "blobs")
+        self.blobs = saved if keep else Blobs(self.scratch.path / "blobs", earlier=saved)
 
     @cached_property
     def git_folders(self) -> tuple[Path, ...]:

@@ -1,5 +1,6 @@
 """Long work in a small window, against a server that enforces it."""
 
+import asyncio
 import json
 import random
 
@@ -94,3 +95,31 @@ async def test_compact_takes_a_focus_and_a_resumed_session_sends_the_same(agent)
     before, after = (body["messages"] for body in agent.server.requests[-2:])
     assert after[: len(before)] == before
     assert "THE SUMMARY" in agent.sent() and "ordinary line" not in agent.sent()
+
+
+async def test_a_first_request_too_large_for_the_window_does_not_block_later_ones(agent):
+    agent.server.window = 8000
+    agent.server.add(*[say("ok")] * 9)
+    async with agent.session() as (session, _):
+        assert (await session.submit("word " * 40_000)).status == "error"
+        assert len(agent.server.requests) == 1, "there was nothing to summarise"
+        assert (await session.submit("A small one")).status == "done"
+        for text in ("Another " * 600, "/compact", "And on"):
+            await session.submit(text)
+    assert "first request\\nA small one" in agent.sent()
+
+
+async def test_a_queued_message_does_not_push_out_results_that_the_model_has_not_seen(agent):
+    (agent.project / "f4").write_text("the fresh result\n" * 2000)
+    loop = asyncio.get_running_loop()
+
+    def typing_meanwhile(_):
+        asyncio.run_coroutine_threadsafe(session.submit("And also this"), loop).result(60)
+        return call("read_file", path="f4")
+
+    agent.server.add(say("Long talk. " * 800), typing_meanwhile, *[say("ok")] * 2)
+    async with agent.session(compact_budget=4500) as (session, _):
+        await session.submit("Talk")
+        await session.submit("Go")
+    assert any(entry.kind == "compaction" for entry in session.entries)
+    assert "And also this" in agent.sent() and "the fresh result" in agent.sent()

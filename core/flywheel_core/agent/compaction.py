@@ -53,6 +53,7 @@ async def compact(
     keep_from = _boundary(context.items, int(room * _KEPT))
     old = [entry for entry in context.items if entry.seq < keep_from]
     foldable = sum(entry.tokens for entry in old if entry.seq)
+    forced = forced and any(entry.seq and not entry.aside for entry in old)
     if not foldable or (not forced and foldable < room * _WORTHWHILE):
         return None
 
@@ -89,13 +90,13 @@ async def compact(
 
 def _boundary(items: list[Item], room: int) -> int:
     """The first entry to keep: never a result without its call, and at least the latest step."""
-    boundary, size = 0, 0
+    boundary, size, has_step = 0, 0, False
     for entry in reversed(items):
         size += entry.tokens
-        if boundary and size > room:
+        if has_step and size > room:
             break
         if entry.seq and not isinstance(entry.message, ToolMessage):
-            boundary = entry.seq
+            boundary, has_step = entry.seq, has_step or not entry.aside
     return boundary
 
 

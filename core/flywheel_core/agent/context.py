@@ -1,7 +1,7 @@
 """The conversation as the model sees it: a fold over the ledger."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 
@@ -27,6 +27,8 @@ class Item:
     seq: int
     message: Message
     tokens: int
+    aside: bool = False
+    """A note or a queued message: it joins a step, and is not one itself."""
 
 
 def estimate_tokens(text: str) -> int:
@@ -72,6 +74,7 @@ class Context:
         """The provider's count of the latest request, and what `tokens` was for it."""
         self._first_request: tuple[int, str] | None = None
         self._current_request: list[tuple[int, str]] = []
+        self._answered = False
         self._preamble: object = None
 
     @property
@@ -88,7 +91,7 @@ class Context:
             case e.Told():
                 if payload.topic:
                     self.told[payload.topic] = payload.text
-                self._say(entry.seq, f"[Flywheel] {payload.text}")
+                self._say(entry.seq, f"[Flywheel] {payload.text}", aside=True)
             case e.Replied():
                 self._reply(entry.seq, payload)
             case e.Returned() if self.open_calls.pop(payload.call_id, None):
@@ -101,6 +104,8 @@ class Context:
                 self.todos = payload.todos
             case e.Compacted():
                 self._reset(self.folded(payload.keep_from, payload.summary))
+                if payload.summary is not None and not self._answered:
+                    self._first_request = next(iter(self._current_request), None)
             case e.Erased():
                 self._reset(self.items)
             case e.Configured(settings=settings):
@@ -119,7 +124,8 @@ class Context:
         sections = ["[Flywheel] Earlier messages were folded to make room."]
         sections += self.told.values()
         current = [text for seq, text in self._current_request if seq < keep_from]
-        first = self._first_request
+        # One that no model took may be too large for the window, and would block every later one.
+        first = self._first_request if self._answered else None
         if first and first[0] < keep_from and first not in self._current_request:
             sections.append(f"## The user's first request\n{first[1]}")
         sections.append(f"## Summary of the folded messages\n{summary}")
@@ -142,9 +148,10 @@ class Context:
             parts.append(Text(f"[Flywheel] Attached: {file.name}\n{file.text}".rstrip("\n")))
             if file.image:
                 parts.append(file.image)
-        self._add(seq, UserMessage(tuple(parts)))
+        self._add(seq, UserMessage(tuple(parts)), said.queued)
 
     def _reply(self, seq: int, reply: e.Replied) -> None:
+        self._answered = True
         if reply.usage and reply.usage.input:
             self.reported = reply.usage.input, self.tokens
         # Servers reject an assistant message that says and calls nothing.
@@ -152,15 +159,15 @@ class Context:
             self._add(seq, AssistantMessage(reply.parts, reply.backend, reply.model))
             self.open_calls = {call.id: call for call in reply.calls}
 
-    def _say(self, seq: int, text: str) -> None:
-        self._add(seq, UserMessage((Text(text),)))
+    def _say(self, seq: int, text: str, aside: bool = False) -> None:
+        self._add(seq, UserMessage((Text(text),)), aside)
 
-    def _add(self, seq: int, message: Message) -> None:
+    def _add(self, seq: int, message: Message, aside: bool = False) -> None:
         if self.open_calls and not isinstance(message, ToolMessage):
             unanswered, self.open_calls = self.open_calls, {}
             for call in unanswered.values():
                 self._add(self.items[-1].seq, ToolMessage(call.id, call.name, _LOST, True))
-        added = item(seq, message)
+        added = replace(item(seq, message), aside=True) if aside else item(seq, message)
         self.items.append(added)
         self.tokens += added.tokens
 

@@ -18,6 +18,9 @@ class Step:
     def has_files(self) -> bool:
         return any(changes.files for changes in self.sets.values())
 
+    def is_among(self, entries: tuple[int, ...]) -> bool:
+        return not self.sets.keys().isdisjoint(entries)
+
 
 class History:
     def __init__(self) -> None:
@@ -45,18 +48,32 @@ class History:
     def within(self, scope: DiffScope) -> list[ChangeSet]:
         return self.since(self.turn if scope == "turn" else 0)
 
+    def back_to(self, seq: int) -> list[Step]:
+        """The steps to take back for the files to be as they were at an entry."""
+        later = {n: changed for n, (_, changed) in self._changes.items() if n > seq}
+        if any(n < seq for changed in later.values() for n in changed.reverses):
+            # Earlier work was undone or redone since, and that must be taken back too.
+            return [Step(n, {n: changed.changes}) for n, changed in later.items()]
+        return [step for step in self.stacks()[0] if max(step.sets) > seq]
+
     def stacks(self) -> tuple[list[Step], list[Step]]:
         """The steps that undo and redo would take back, each with the next one last."""
         undo: list[Step] = []
         redo: list[Step] = []
+        undone: dict[int, list[Step]] = {}
         for seq, (turn, changed) in self._changes.items():
             alone = Step(seq, {seq: changed.changes})
             match changed.cause:
                 case "undo":
-                    undo = [step for step in undo if step.sets.keys().isdisjoint(changed.reverses)]
+                    # A rewind can take back an undo, which puts its steps in force again.
+                    undo += (step for n in changed.reverses for step in undone.pop(n, ()))
+                    undone[seq] = [step for step in undo if step.is_among(changed.reverses)]
+                    undo = [step for step in undo if not step.is_among(changed.reverses)]
+                    undo.sort(key=lambda step: min(step.sets))
+                    redo = [step for step in redo if not step.is_among(changed.reverses)]
                     redo.append(alone)
                 case "redo":
-                    redo = [step for step in redo if step.sets.keys().isdisjoint(changed.reverses)]
+                    redo = [step for step in redo if not step.is_among(changed.reverses)]
                     undo.append(alone)
                 case "revert" | "user":
                     undo.append(alone)

@@ -86,16 +86,17 @@ class Link:
 
     async def reply(self, request: Request, publish: Publish) -> Completion:
         assert self._model, "a turn connects first"
-        limit, payer = self._settings().max_cost, self._payer
+        free = self._model.info.local or self._model.info.scripted
+        limit, payer = None if free else self._settings().max_cost, self._payer
         if limit and payer._spent is None:
             raise LimitReached("Stopped: a call reported no usage, so --max-cost cannot be kept.")
         if limit and payer._spent and payer._spent >= limit:
             raise LimitReached(
-                f"Stopped at an estimated ${payer._spent:.2f}; --max-cost is ${limit:.2f}."
+                f"Stopped at an estimated ${payer._spent:.4f}; --max-cost is ${limit:g}."
             )
         completion = await self._model.reply(request, publish)
         self.info = self._model.info
-        if limit and not self.info.local:
+        if limit:
             price = await self._price(completion.usage) if completion.usage else None
             payer._spent = None if price is None or payer._spent is None else payer._spent + price
         return completion

@@ -1,11 +1,13 @@
 """A ledger and its seal in one file, which verifies on any machine."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
 from flywheel_core.ledger import store
 from flywheel_core.ledger.audit import Audit, audit_ledger
+from flywheel_core.ledger.chain import Fault
 from flywheel_core.ledger.seal import Seal
 from flywheel_core.model.errors import SessionRefused
 
@@ -37,4 +39,9 @@ def audit_export(path: Path) -> tuple[Header, Audit]:
         raise SessionRefused(f"{path} is not a ledger export: {error}") from None
     if header.format != _FORMAT:
         raise SessionRefused(f"{path} has the format {header.format}, not {_FORMAT}.")
-    return header, audit_ledger(lines, header.id, header.seal, header.seal.public_key)
+    audit = audit_ledger(lines, header.id, header.seal, header.seal.public_key)
+    if audit.usable and (audit.torn or len(audit.entries) > audit.sealed):
+        # Anyone can add an entry that chains, and no crash leaves one in an export.
+        added = Fault(audit.sealed + 1, "was added after the seal")
+        audit = replace(audit, fault=added, torn=False)
+    return header, audit

@@ -60,11 +60,15 @@ def _message(session_id: str, entries: int, head: str) -> bytes:
 
 
 def _read_key(home: Path) -> _KeyFile | None:
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
     path = home / "seal.key"
     try:
         stored = msgspec.json.decode(path.read_bytes(), type=_KeyFile)
-        if len(bytes.fromhex(stored.private_key)) != 32:
-            raise ValueError("the key is not 32 bytes long")
+        key = Ed25519PrivateKey.from_private_bytes(bytes.fromhex(stored.private_key))
+        # Otherwise each session that it sealed, or sealed again, would never verify.
+        if key.public_key().public_bytes_raw().hex() != stored.public_key:
+            raise ValueError("its two halves do not match")
     except FileNotFoundError:
         return None
     except (OSError, ValueError) as error:

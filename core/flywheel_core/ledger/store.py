@@ -10,7 +10,9 @@ import msgspec
 from flywheel_core.config.home import write_private
 from flywheel_core.config.locks import try_lock
 from flywheel_core.ledger.audit import Audit, audit_ledger
+from flywheel_core.ledger.chain import read_chain
 from flywheel_core.ledger.seal import Seal, own_public_key
+from flywheel_core.model.entries import SessionStarted
 from flywheel_core.model.errors import SessionRefused
 
 LEDGER = "ledger.jsonl"
@@ -55,9 +57,13 @@ def read_meta(home: Path, session_id: str) -> Meta:
     path = session_folder(home, session_id) / META
     try:
         meta = _decode_meta(path.read_bytes())
+        if meta.id != session_id:
+            raise ValueError("it is that of another session")
     except (OSError, ValueError) as error:
+        offer = f" To go on from a copy: flywheel --resume {session_id} --fork"
         raise SessionRefused(
-            f"Session {session_id} has no readable seal: {path}: {error}"
+            f"Session {session_id} has no readable seal: {path}: {error}."
+            + ("" if "/" in session_id else offer)
         ) from None
     if meta.version != 1:
         raise SessionRefused(f"Session {session_id} was saved by a newer Flywheel. Upgrade first.")
@@ -69,16 +75,32 @@ def write_meta(folder: Path, meta: Meta) -> None:
 
 
 def list_sessions(home: Path, root: str | None = None) -> list[Meta]:
-    """Readable sessions, newest first: of one project, or of all."""
+    """Newest first: of one project, or of all."""
     found = []
     for session_id in session_ids(home):
+        meta: Meta | None
         try:
             meta = read_meta(home, session_id)
         except SessionRefused:
-            continue
-        if root in (None, meta.root):
+            meta = _without_seal(home, session_id)
+        if meta and root in (None, meta.root):
             found.append(meta)
     return sorted(found, key=lambda meta: meta.updated, reverse=True)
+
+
+def _without_seal(home: Path, session_id: str) -> Meta | None:
+    """A damaged session stays in the list, or `--continue` would take an older one unnoticed."""
+    path = session_folder(home, session_id) / LEDGER
+    try:
+        with open(path, "rb") as file:
+            first = read_chain(file.readline()).entries
+        updated = datetime.fromtimestamp(path.stat().st_mtime, UTC).isoformat()
+    except OSError:
+        return None
+    if not first or not isinstance(started := first[0].payload, SessionStarted):
+        return None
+    title = "(its seal cannot be read)"
+    return Meta(1, session_id, started.root, first[0].time, updated, Seal(0, "", "", ""), title)
 
 
 def find_session(home: Path, prefix: str | None, root: str | None = None) -> str:

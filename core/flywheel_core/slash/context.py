@@ -27,13 +27,15 @@ if TYPE_CHECKING:
 async def compact(session: Session, text: str) -> str:
     runtime = session.runtime
     await runtime.link.connect()
+    await runtime.link.check_price()
     await runtime.load_preamble()
     budget = min(runtime.budget or runtime.context_tokens, runtime.context_tokens)
     done = await compaction.compact(runtime, budget, runtime.masker.mask(text), forced=True)
     if done is None:
         return "There is too little to compact."
     sizes = f"about {done.tokens_before:,} to {done.tokens_after:,} tokens"
-    return f"Compacted from {sizes}. /show {len(session.entries)} gives the summary."
+    seq = next(entry.seq for entry in reversed(session.entries) if entry.payload is done)
+    return f"Compacted from {sizes}. /show {seq} gives the summary."
 
 
 @command("context", "Show what fills the model's window")

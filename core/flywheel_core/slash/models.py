@@ -6,6 +6,7 @@ import asyncio
 from typing import TYPE_CHECKING
 
 from flywheel_core.config.loader import save_settings
+from flywheel_core.model.errors import ConfigError
 from flywheel_core.model.questions import Choice, Question
 from flywheel_core.model.text import one_line
 from flywheel_core.session.opening import DEMO, move
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 @command("model", "Pick a model that this provider offers", "[ID]", "Connecting")
 async def model(session: Session, text: str) -> str | None:
     runtime = session.runtime
+    if runtime.masker.mask(text) != text:
+        raise ConfigError("That looks like a key, not a model's id. /provider takes a key unseen.")
     if runtime.scratch or (runtime.link.info is None and session.attended and not text):
         return await choose(session, None)
     current = await runtime.link.connect()
@@ -30,7 +33,11 @@ async def model(session: Session, text: str) -> str | None:
         if not (text := (await session.ask(Question("pick", title, choices))).choice or ""):
             return None
     said = await _use(session, current.info.backend, text)
-    await asyncio.to_thread(save_settings, runtime.home, provider=current.info.backend, model=text)
+    backend = current.info.backend
+    try:
+        await asyncio.to_thread(save_settings, runtime.home, provider=backend, model=text)
+    except ConfigError as error:
+        return f"{said} That holds for this run only. {error}"
     return said
 
 

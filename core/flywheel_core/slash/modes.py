@@ -100,6 +100,8 @@ async def permissions(session: Session, text: str) -> View | str:
             await allow_harmless(session)
             return f"Saved. These now run without asking: {', '.join(HARMLESS)}"
         case "allow" | "deny":
+            if runtime.masker.mask(rule) != rule:
+                raise ConfigError("Rules are saved in the clear. Put a * in place of the secret.")
             parse_rule(rule)
             verdict: Literal["allow", "deny"] = "allow" if verb.lower() == "allow" else "deny"
             await asyncio.to_thread(save_rule, runtime.home, rule, verdict, root)

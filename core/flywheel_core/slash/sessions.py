@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from flywheel_core.ledger import store
@@ -17,6 +18,7 @@ from flywheel_core.reports.sessions import last_used, sessions_table
 from flywheel_core.session.opening import begin, load_ledger, switch
 from flywheel_core.slash.changes import take_back
 from flywheel_core.slash.command import command, confirm, number, one_of, words
+from flywheel_core.workspace.site import to_the_end
 
 if TYPE_CHECKING:
     from flywheel_core.session.session import Session
@@ -57,6 +59,8 @@ async def sessions(session: Session, text: str) -> View | str:
             from flywheel_core.reports.upkeep import release_undo_data
 
             found = await asyncio.to_thread(store.find_session, runtime.home, prefix)
+            if found == runtime.ledger.id:
+                raise FlywheelError("That is this session. Leave it with /new first.")
             why = "Its record and its undo history go for good."
             if not await confirm(session, f"Delete session {found}?", "Delete it", why):
                 return "Nothing was deleted."
@@ -76,15 +80,25 @@ async def resume(session: Session, text: str) -> str | None:
         return "That is this session."
     found = await asyncio.to_thread(store.find_session, runtime.home, prefix)
     try:
-        ledger = await asyncio.to_thread(load_ledger, runtime, found, False)
+        await _switch_to(session, lambda: load_ledger(runtime, found, False))
     except SessionRefused as refusal:
         if not session.attended or "--fork" not in str(refusal):
             raise
         if not await confirm(session, "Go on from a copy?", "Yes, fork it", str(refusal)):
             return None
-        ledger = await asyncio.to_thread(load_ledger, runtime, found, True)
-    await switch(session, ledger)
+        await _switch_to(session, lambda: load_ledger(runtime, found, True))
     return None
+
+
+async def _switch_to(session: Session, load: Callable[[], Ledger]) -> None:
+    """An interrupt must not leave the other session locked."""
+    loaded: list[Ledger] = []
+    try:
+        await to_the_end(lambda: loaded.append(load()))
+        await switch(session, loaded[0])
+    finally:
+        if loaded and loaded[0] is not session.runtime.ledger:
+            loaded[0].release()
 
 
 async def _pick_session(session: Session) -> str | None:
@@ -132,7 +146,7 @@ async def rewind(session: Session, text: str) -> str | None:
     if not (what := given[1] if len(given) > 1 else await _pick_extent(session)):
         return None
     what, said = one_of(what, ("conversation", "files", "both")), []
-    steps = [step for step in runtime.state.history.stacks()[0] if max(step.sets) > seq]
+    steps = runtime.state.history.back_to(seq)
     if what != "conversation":
         said.append(await take_back(session, steps, "undo") if steps else "No file had changed.")
     if what != "files":

@@ -46,7 +46,7 @@ class FlywheelApp(App[None], inherit_bindings=False):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "close_dialog")]
     CSS = """
     ToastRack { align: right top; dock: top; margin: 2 1 0 0; }
-    Toast { padding: 0 1; }
+    Toast { padding: 0 1; max-width: 100%; }
     CommandPalette {
         & > Vertical { margin-top: 1; max-width: 100; }
         & #--input, & #--input.--list-visible { border: round $primary; }

@@ -165,6 +165,7 @@ class WorkScreen(Screen[None], inherit_bindings=False):
         if self.desk.panel and self.desk.has_keyboard:
             self.desk.panel.back()
         elif self.focused is not self.editor:
+            self.app.clear_notifications()  # The conversation, back in sight, says the same.
             self.to_prompt()
         elif not self._session.interrupt():
             self.clear_selection()

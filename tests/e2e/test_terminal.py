@@ -159,6 +159,14 @@ def test_a_missing_editor_loses_nothing(start):
         terminal.wait_for("❯ begun")
 
 
+def test_the_editor_has_a_command_too(start, tmp_path):
+    (tmp_path / "editor").write_text('echo Written there > "$1"')
+    with start(EDITOR=f"sh {tmp_path / 'editor'}") as terminal:
+        terminal.wait_for(READY)
+        terminal.type("/editor\r")
+        terminal.wait_for("❯ Written there")
+
+
 def test_copying_gives_the_source_without_wraps(start, server):
     command = "echo " + " ".join(f"word{n}" for n in range(30))
     server.add(say(f"```\n{command}\n```"))

@@ -255,12 +255,14 @@ async def test_what_a_pane_s_key_asks_is_answered_over_the_pane(open_app, server
         await keys(app, "ctrl+r")
         await until(app, "+ new line")
         await keys(app, "G", "b")
-        await until(app, "Who wrote a.txt")
+        await until(app, "1 of 1 line")
         await keys(app, "R")
         await until(app, "Reverted")
         await idle(app)
         assert shown(app) == ["diff"] and await app.session.history() == ["go"]
         assert took and app.work.status_line.elapsed == took
+        await keys(app, "escape")
+        await until(app, lambda: not app.query("Toast"))
 
 
 async def test_the_ledger_opens_a_subagent_s_own(open_app, server):

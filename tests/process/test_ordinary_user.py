@@ -17,7 +17,7 @@ SANDBOX = [f"tests/process/test_{topic}.py" for topic in ("confinement", "lifeti
 SELECTIONS = {
     "bubblewrap": ["-k", "bubblewrap and not plain", *SANDBOX],
     "landlock": ["-k", "landlock", *SANDBOX],
-    "applying and undoing": ["tests/workspace/test_commands.py"],
+    "applying and undoing": [f"tests/workspace/test_{t}.py" for t in ("commands", "undo")],
 }
 
 
@@ -44,7 +44,10 @@ def test_the_same_holds_for_an_ordinary_user(part):
         (packages,) = folder.glob("venv/lib/*/site-packages")
         installed = Path(pytest.__file__).parents[1]
         if subprocess.run(["/usr/bin/test", "-r", installed], **AS_NOBODY).returncode:
-            missing("the installed packages cannot be read by an ordinary user")
+            copy = ["cp", "-R", installed, folder / "packages"]
+            if subprocess.run([*copy, "--link"], capture_output=True).returncode:
+                subprocess.run([*copy, "-T"], check=True)
+            installed = folder / "packages"
         (packages / "paths.pth").write_text(f"{folder / 'core'}\n{installed}\n")
 
         pytest_run = [folder / "venv/bin/python", "-m", "pytest", "-q", "-p", "no:cacheprovider"]

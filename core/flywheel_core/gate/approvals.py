@@ -41,6 +41,7 @@ async def permission_question(
         body=body,
         diffs=await proposal.diffs() if proposal else (),
         call=call,
+        grants=None if action.unsandboxed is None else "unsandboxed",
     )
 
 

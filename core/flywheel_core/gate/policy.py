@@ -124,6 +124,8 @@ class Policy:
 
     def ordinary(self, action: Action) -> Verdict | NeedsPerson:
         what = _PLURAL[action.effect]
+        if action.effect == "note":
+            return Verdict(True, "mode", "It changes nothing itself, so every mode runs it.")
         if action.effect in _RUNS_UNASKED[self.mode]:
             return Verdict(True, "mode", f"{self.mode.capitalize()} mode runs {what}.")
         flag = "edit" if action.effect == "write" else "auto"

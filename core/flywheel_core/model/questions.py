@@ -33,6 +33,8 @@ class Question(Struct, frozen=True):
     diffs: tuple[FileDiff, ...] = ()
     call: ToolCall | None = None
     """The call that waits for this permission."""
+    grants: Literal["unsandboxed", "edit_mode"] | None = None
+    """What a yes would loosen, for a face that sets limits on the person who answers."""
 
 
 class Answer(Struct, frozen=True):

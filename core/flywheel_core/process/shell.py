@@ -126,7 +126,7 @@ class Shell:
             running = await self.start(command, access, Output(masker), layers, hidden)
             return await running.finish(timeout, on_output)
 
-        hidden = await self._hidden() if access == "staged" else None
+        hidden = await self.hidden() if access == "staged" else None
         match access:
             case "live" | "host":
                 return await finish(), None
@@ -165,7 +165,7 @@ class Shell:
             env = environment.without_secrets(self._env, self._settings)
             env = environment.tidy(env, ready.scratch.cache)
             return self._track(lambda: self._on_host(command, env), output)
-        hidden = await self._hidden() if hidden is None else hidden
+        hidden = await self.hidden() if hidden is None else hidden
         policy = replace(ready.policy, layers=tuple(layers), hidden=hidden)
         policy = replace(policy, writable=(*policy.writable, *await self._writable(access, policy)))
 
@@ -253,7 +253,7 @@ class Shell:
         closed = [*policy.hidden, *(p for p in policy.secrets if under(p, policy.project))]
         return [each for each in await self._workspace.build_folders() if not under(each, closed)]
 
-    async def _hidden(self) -> tuple[Path, ...]:
+    async def hidden(self) -> tuple[Path, ...]:
         if not (named := await self._hidden_paths() if self._hidden_paths else ()):
             return ()
         paths = await asyncio.to_thread(outermost, map(Path, map(os.path.realpath, named)))

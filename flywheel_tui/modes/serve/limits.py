@@ -43,7 +43,7 @@ class Limits:
 
     def refusal(self, question: Question) -> str | None:
         """Why no yes from a client would count; empty where there is nothing to tell the model."""
-        if question.kind == "permission" and "outside the sandbox?" in question.title:
+        if question.grants == "unsandboxed":
             return "This server runs nothing outside the sandbox."
         if question.title == "Carry out this plan?" and not self.allows("edit"):
             return ""

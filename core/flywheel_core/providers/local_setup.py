@@ -82,15 +82,13 @@ class LocalSetup:
             if state.ready:
                 self.publish(Notice(f"Found {state.title}: {state.detail}."))
                 return await self._remember(state.name, self.wanted)
-        path = self.env.get("PATH", "")
-        if "ollama" in servers and await asyncio.to_thread(shutil.which, "ollama", path=path):
+        if "ollama" in servers and await self._installed("ollama"):
             raise ModelError(
                 "no_model",
                 f"Ollama is installed, but {states[0].detail}. Start it with `ollama serve`, then "
                 "run this again.",
             )
-        program = await asyncio.to_thread(shutil.which, "llama-server", path=path)
-        if "llamacpp" in servers and program:
+        if "llamacpp" in servers and (program := await self._installed("llama-server")):
             return await self._offer_llama_server(program)
         tried = "; ".join(f"{state.title}: {state.detail.rstrip('.')}" for state in states)
         raise ModelError(
@@ -98,6 +96,9 @@ class LocalSetup:
             f"No local server was found ({tried}). Install Ollama (ollama.com) or llama.cpp, "
             "then run this again.",
         )
+
+    async def _installed(self, program: str) -> str | None:
+        return await asyncio.to_thread(shutil.which, program, path=self.env.get("PATH", ""))
 
     def _for(self, backend: str) -> Settings:
         """Another provider's address and key stay behind, and so does any earlier model."""

@@ -4,28 +4,26 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
 
-from flywheel_core.agent import prompt
 from flywheel_core.agent.calls import close_open_calls, run_calls
 from flywheel_core.agent.checks import Checks
 from flywheel_core.agent.compaction import compact, compact_if_full
 from flywheel_core.agent.ending import end_turn
 from flywheel_core.agent.lean import after_failures
+from flywheel_core.agent.repeats import Repeats
 from flywheel_core.agent.requests import UserRequest, record_request
 from flywheel_core.agent.runtime import Runtime
 from flywheel_core.config.debug import unexpected
-from flywheel_core.model.entries import Replied, Returned, Told, TurnStatus
+from flywheel_core.model.entries import Replied, Told, TurnStatus
 from flywheel_core.model.errors import ConfigError, FlywheelError, LimitReached, ModelError
 from flywheel_core.model.events import Event, Notice, Retrying, TextDelta
-from flywheel_core.model.messages import Completion, ReplyPart, Request, Stop, Text, ToolCall, Usage
+from flywheel_core.model.messages import Completion, ReplyPart, Request, Stop, Text, Usage
 from flywheel_core.model.questions import Choice, Question
 from flywheel_core.model.result import Result
 
-_NUDGE_AT = 3
 _OVERFLOW_TRIES = 3
 _SENT_BACK_AT_MOST = 8
 _ANSWER_TRIES = 3
@@ -40,7 +38,7 @@ class Turn:
         self._steps = self._sent_back = self._misfits = 0
         self._answer: object = None
         self._step_limit = runtime.settings.max_turns
-        self._failing: tuple[bytes, int] = (b"", 0)
+        self._repeats = Repeats()
         self._streamed: list[str] = []
 
     async def run(self, request: UserRequest) -> Result:
@@ -59,9 +57,9 @@ class Turn:
             status = "cancelled"
         except LimitReached as limit:
             status, error = "step_limit", str(limit)
-        except ConfigError:
-            raise
         except FlywheelError as failure:
+            if isinstance(failure, ConfigError) and runtime.state.history.turn <= first:
+                raise
             status, error = "error", str(failure)
         except Exception as bug:
             # The record is closed properly even then, so that the session can go on.
@@ -88,8 +86,10 @@ class Turn:
             if reply.calls:
                 with runtime.doing("Working"):
                     results = await run_calls(runtime, reply.calls)
-                self._watch_for_repeats(reply.calls, results)
-                if advice := after_failures(results, runtime.ledger.entries):
+                nudge = self._repeats.after_calls(reply.calls, results)
+                for advice in filter(
+                    None, (nudge, after_failures(results, runtime.ledger.entries))
+                ):
                     runtime.ledger.append(Told(advice))
             elif self._is_answer(reply) and not self._queue and await self._may_end(reply):
                 return
@@ -197,30 +197,5 @@ class Turn:
             cut = "The reply was cut off at the output limit. --max-tokens raises it."
             self._runtime.publish(Notice(cut, "warning"))
             return True
-        if self._failed_again(b"length") >= _NUDGE_AT:
-            raise LimitReached("Each reply hits the output limit. --max-tokens raises it.")
-        self._runtime.ledger.append(Told(prompt.CUT_OFF))
+        self._runtime.ledger.append(Told(self._repeats.after_cut_off()))
         return False
-
-    def _watch_for_repeats(self, calls: Sequence[ToolCall], results: Sequence[Returned]) -> None:
-        nudge = False
-        for call, result in zip(calls, results, strict=True):
-            if not result.is_error:
-                self._failing = (b"", 0)
-                continue
-            nudged = self._failing[1] >= _NUDGE_AT and not nudge
-            times = self._failed_again(
-                msgspec.json.encode((call.name, call.arguments), order="sorted")
-            )
-            if times > _NUDGE_AT and nudged:
-                raise FlywheelError(
-                    f"Stopped: the model kept repeating a failing {call.name} call."
-                )
-            nudge = times >= _NUDGE_AT
-        if nudge:
-            self._runtime.ledger.append(Told(prompt.STUCK))
-
-    def _failed_again(self, key: bytes) -> int:
-        times = self._failing[1] + 1 if self._failing[0] == key else 1
-        self._failing = key, times
-        return times

@@ -1,0 +1,44 @@
+"""Noticing a model that is going round in circles."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from flywheel_core.agent import prompt
+from flywheel_core.model.entries import Returned
+from flywheel_core.model.errors import FlywheelError, LimitReached
+from flywheel_core.model.messages import ToolCall
+
+_NUDGE_AT = 3
+
+
+class Repeats:
+    """Each method returns what to tell the model, or raises if the turn must stop."""
+
+    def __init__(self) -> None:
+        self._failure = b""
+        self._times = 0
+
+    def after_calls(self, calls: Sequence[ToolCall], results: Sequence[Returned]) -> str | None:
+        # A stop comes only after the model has had the chance to read a nudge.
+        nudged = self._failure if self._times >= _NUDGE_AT else None
+        for call, result in zip(calls, results, strict=True):
+            if not result.is_error:
+                self._times, nudged = 0, None
+                continue
+            self._count(msgspec.json.encode((call.name, call.arguments), order="sorted"))
+            if self._failure == nudged and self._times > _NUDGE_AT:
+                raise FlywheelError(
+                    f"Stopped: the model kept repeating a failing {call.name} call."
+                )
+        return prompt.STUCK if self._times >= _NUDGE_AT else None
+
+    def after_cut_off(self) -> str:
+        self._count(b"cut off")
+        if self._times >= _NUDGE_AT:
+            raise LimitReached("Each reply hits the output limit. --max-tokens raises it.")
+        return prompt.CUT_OFF
+
+    def _count(self, failure: bytes) -> None:
+        self._times = self._times + 1 if failure == self._failure else 1
+        self._failure = failure

@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+from tests.support.agent import Agent
 from tests.support.command import FLYWHEEL
 from tests.support.hooks import Hooked, answer, model_flags, on, put_json, specific
 from tests.support.model_server import ModelServer, call, say
@@ -248,6 +249,17 @@ def test_a_subagent_meets_the_hooks_and_is_in_the_scope_report(agent, home):
     assert found == [(ledger, "hook"), (ledger, "subagent_tools")]
     (home / "sessions" / ledger / "ledger.jsonl").write_text("")
     assert f"does not verify: session {ledger}" in agent.flywheel("report", "scope").stdout
+
+
+async def test_the_list_of_hooks_knows_of_runs_in_a_subagent(project, home):
+    Hooked(project, home).own(PreToolUse=[on("Read", "exit 2")])
+    task = call("task", agent="explore", prompt="Look")
+    with ModelServer([task, call("read_file", path="a"), say("Nothing."), say("Done.")]) as server:
+        async with Agent(project, home, server).session() as (session, person):
+            await session.submit("Go")
+            await session.submit("/hooks")
+
+    assert [row[-1] for row in person.shown.rows] == ["blocked"]
 
 
 def test_a_blocked_request_never_reaches_the_model(agent):

@@ -31,7 +31,7 @@ async def agents(session: Session, text: str) -> View | str:
     if len(asked) > 2:
         raise ConfigError("Give a run's number, and perhaps an entry's: /agents N [ENTRY]")
     run = runs[number(asked[0], len(runs), "subagent run") - 1]
-    entries, chain = await _ledger(session, run)
+    entries, chain = await run_ledger(session, run)
     if len(asked) == 2:
         return entry_detail(entries[number(asked[1], len(entries), "entry") - 1])
     rows = tuple((str(x.seq), x.kind, describe_entry(x)) for x in entries[-_MOST_ROWS:])
@@ -41,7 +41,8 @@ async def agents(session: Session, text: str) -> View | str:
     return Table(title, ("Entry", "Kind", "What"), rows, footer)
 
 
-async def _ledger(session: Session, run: Delegated) -> tuple[list[Entry], str]:
+async def run_ledger(session: Session, run: Delegated) -> tuple[list[Entry], str]:
+    """Its entries, and the state of their chain."""
     runtime = session.runtime
     if unsaved := runtime.ledger.unsaved_subagents.get(run.number):
         return list(unsaved.entries), await unsaved.verify()

@@ -12,6 +12,7 @@ from msgspec import Struct
 from flywheel_core.config.home import expand_user, user_folder
 from flywheel_core.config.stored import write_stored
 from flywheel_core.gate.rules import save_rule
+from flywheel_core.ledger.subagents import subagent_runs
 from flywheel_core.model.errors import ConfigError
 from flywheel_core.model.events import Notice
 from flywheel_core.model.hooked import Hooked
@@ -19,6 +20,7 @@ from flywheel_core.model.questions import Choice, Question
 from flywheel_core.model.text import count, one_line
 from flywheel_core.model.views import Table, View
 from flywheel_core.session.upkeep import refresh_settings
+from flywheel_core.slash.agents import run_ledger
 from flywheel_core.slash.command import command, one_of
 
 if TYPE_CHECKING:
@@ -44,9 +46,13 @@ async def hooks(session: Session, text: str) -> View | str:
     if not found.hooks:
         where = f"They go in {runtime.home / 'hooks.json'} or the project's .flywheel/hooks.json."
         return "\n".join([f"No hooks are in force. {where}", *notes])
+    entries = list(session.entries)
+    # A hook on a subagent's call is on that subagent's record.
+    for delegated in subagent_runs(session.entries):
+        entries += (await run_ledger(session, delegated))[0]
     last = {
         (run.event, run.command): run.outcome.replace("_", " ")
-        for entry in session.entries
+        for entry in sorted(entries, key=lambda entry: entry.time)
         if isinstance(run := entry.payload, Hooked)
     }
     rows = tuple(

@@ -58,6 +58,8 @@ class Sample:
         if "go" in self.programs:
             root = subprocess.check_output([need("go"), "env", "GOROOT"], text=True).strip()
             env |= {"GOROOT": root, "GOTOOLCHAIN": "local", "GOPROXY": "off", "CGO_ENABLED": "0"}
+            # The cache starts empty, and the standard library builds sooner unoptimised.
+            env |= {"GOFLAGS": "'-gcflags=all=-N -l -dwarf=false'", "GOGC": "400"}
         agent.env = clean_env(agent.home, ("bwrap", *self.programs), **env)
 
 
@@ -131,14 +133,15 @@ GO = Sample(
     {
         "go.mod": "module calc\n\ngo 1.21\n",
         "calc.go": "package calc\n\nfunc Add(a, b int) int {\n\treturn a + b\n}\n",
+        # An example needs no import. With "testing", vet would go through all that it imports.
         "calc_test.go": (
-            'package calc\n\nimport "testing"\n\nfunc TestAdd(t *testing.T) {\n'
-            '\tif Add(1, 2) != 3 {\n\t\tt.Fatal("wrong sum")\n\t}\n}\n'
+            "package calc\n\nfunc ExampleAdd() {\n"
+            '\tif Add(1, 2) != 3 {\n\t\tpanic("wrong sum")\n\t}\n\t// Output:\n}\n'
         ),
     },
     "calc.go",
     ("a + b", "a + bee", "bee"),
-    ("a + b", "a - b", "TestAdd"),
+    ("a + b", "a - b", "FAIL: ExampleAdd"),
     ("a + b", "b + a"),
     {"old/legacy.go": "package old\n\nvar Old = nowhere\n"},
     "nowhere",

@@ -36,7 +36,7 @@ def harness_settings(runtime: Runtime) -> Json:
         "check_timeout": settings.check_timeout,
         "mode": runtime.policy.mode,
         "rules": [
-            [rule.verdict, rule.text, "home" if rule.from_home else "project"]
+            [rule.verdict, runtime.masker.mask(rule.text), "home" if rule.from_home else "project"]
             for rule in runtime.policy.rules.all
         ],
         "sandbox": settings.sandbox,

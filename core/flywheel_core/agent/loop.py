@@ -79,7 +79,8 @@ class Turn:
         while True:
             await self._check_step_limit()
             while self._queue:
-                await record_request(runtime, UserRequest(self._queue.pop(0)), queued=True)
+                await record_request(runtime, UserRequest(self._queue[0]), queued=True)
+                del self._queue[0]
             await runtime.begin_step()
             await compact_if_full(runtime)
             reply = await self._ask_model()

@@ -70,7 +70,8 @@ async def offer_plan(session: Session, result: Result) -> Result | None:
         Choice("no", "Keep planning", "n"),
         Choice("note", "Keep planning, with a note to the model", "t", note=True),
     )
-    answer = await session.ask(Question("confirm", "Carry out this plan?", choices))
+    question = Question("confirm", "Carry out this plan?", choices, grants="edit_mode")
+    answer = await session.ask(question)
     if answer.choice == "yes":
         session.runtime.set_mode("edit")
         return await session.request("The plan is approved. Carry it out.")

@@ -45,7 +45,7 @@ class Limits:
         """Why no yes from a client would count; empty where there is nothing to tell the model."""
         if question.grants == "unsandboxed":
             return "This server runs nothing outside the sandbox."
-        if question.title == "Carry out this plan?" and not self.allows("edit"):
+        if question.grants == "edit_mode" and not self.allows("edit"):
             return ""
         return None
 

@@ -90,10 +90,29 @@ class Gate:
         try:
             return await self._decide(call, action, Heard(), approved=approved)
         except Rewritten as new:
-            reason = f"{new.by} gave other input, which cannot be used here."
-            verdict = Verdict(False, "hook", reason)
-            self._record(call, action, verdict)
-            return verdict, False
+            return self._unusable(call, action, new), False
+
+    async def decide_command(
+        self, call_id: str, command: str, approved: str = ""
+    ) -> tuple[Verdict, str]:
+        """As `decide`, with the command that hooks leave. `approved` is not of another one."""
+        heard, call = Heard(), ToolCall(call_id, "run", {"cmd": command})
+        while True:
+            action = Action("run", "command", command=command)
+            try:
+                verdict, _ = await self._decide(call, action, heard, approved=approved)
+                return verdict, command
+            except Rewritten as new:
+                given = new.arguments.get("cmd")
+                if not isinstance(given, str) or not given.strip():
+                    return self._unusable(call, action, new), command
+                approved = approved if given == command else ""
+                command, call = given, ToolCall(call_id, "run", new.arguments)
+
+    def _unusable(self, call: ToolCall, action: Action, new: Rewritten) -> Verdict:
+        verdict = Verdict(False, "hook", f"{new.by} gave other input, which cannot be used here.")
+        self._record(call, action, verdict)
+        return verdict
 
     def check_listed(self, call: ToolCall) -> Outcome | None:
         """Refuse a tool that is off a subagent's list before anything is prepared."""

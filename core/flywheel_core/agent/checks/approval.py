@@ -44,10 +44,9 @@ async def ask_once(runtime: Runtime, checks: Sequence[Check], again: bool) -> No
         runtime.ledger.append(Told(f"The user declined the project's checks, and says: {note}"))
 
 
-async def refusal(runtime: Runtime, check: Check, call_id: str) -> str:
-    """Have the gate decide, on the record. Returns why the check may not run, if it may not."""
-    action = _action(check.command)
-    judged = runtime.policy.judge(action)
+async def decide(runtime: Runtime, check: Check, call_id: str) -> tuple[str, str]:
+    """Have the gate decide, on the record. Returns the command to run, and why it may not run."""
+    judged = runtime.policy.judge(_action(check.command))
     answer = _answers(runtime).get(runtime.masker.mask(check.command))
     approved = "The user approved this check for the session." if answer else ""
     if check.named_by:
@@ -56,9 +55,12 @@ async def refusal(runtime: Runtime, check: Check, call_id: str) -> str:
         verdict = Verdict(False, "declined_before", "The user declined this check.")
         recorded = _action(runtime.masker.mask(check.command))
         runtime.ledger.append(Decided(call_id, recorded, verdict))
-        return "you declined it (/verify asks again)"
-    call = ToolCall(call_id, "run", {"cmd": check.command})
-    verdict, _ = await runtime.gate.decide(call, action, approved=approved)
+        return check.command, "you declined it (/verify asks again)"
+    verdict, command = await runtime.gate.decide_command(call_id, check.command, approved)
+    return command, _refusal(verdict)
+
+
+def _refusal(verdict: Verdict) -> str:
     if verdict.by == "nobody_to_ask":
         return "it needs approval, and nobody is here to ask (--mode auto allows it)"
     if verdict.by == "plan_mode":

@@ -41,6 +41,8 @@ class Suite:
         self._failed: list[Check] = []
         self._tree = ""
         self._builds: list[Check] = []
+        self._commands: dict[Check, str] = {}
+        """What the gate let through for each, which a hook may have rewritten."""
         self._baselines: dict[Check, Ran] = {}
         self._running: asyncio.Task[Checked] | None = None
 
@@ -114,8 +116,12 @@ class Suite:
             call_id, check.command, "not_run", check.role, check.language, check.folder, required
         )
         reason = check.missing or (_SKIPPED if self.skipped else await self._no_sandbox())
-        if reason := reason or await approval.refusal(runtime, check, call_id):
+        if reason:
             return replace(blank, reason=reason)
+        command, reason = await approval.decide(runtime, check, call_id)
+        if reason:
+            return replace(blank, reason=reason)
+        self._commands[check] = command
         started = time.monotonic()
         self._running = asyncio.ensure_future(self._judge(check, blank, among))
         try:
@@ -141,7 +147,7 @@ class Suite:
         with runtime.doing(f"Checking: {self._label(check)}"):
             await runtime.ledger.save()
             self._tree = self._tree or await tree_now(runtime)
-            ran = await Runner(runtime, check.command, show).on_the_present(
+            ran = await Runner(runtime, self._commands[check], show).on_the_present(
                 changed_paths(self._sets)
             )
         info = await runtime.shell.sandbox()
@@ -205,8 +211,9 @@ class Suite:
             return None
         if check not in self._baselines:
             # A test may run what an earlier check built, which by now is of the new bytes.
-            builds = [each.command for each in self._builds if each != check]
-            command = after(builds if check.role in ("test", "other") else (), check.command)
+            builds = [self._commands[each] for each in self._builds if each != check]
+            needs_them = check.role in ("test", "other")
+            command = after(builds if needs_them else (), self._commands[check])
             with runtime.doing(f"Comparing with the start of the turn: {self._label(check)}"):
                 try:
                     start = await starting_bytes(runtime.workspace, self._sets)
@@ -219,6 +226,9 @@ class Suite:
     async def _remarks(self, check: Check, ran: Ran) -> tuple[str, ...]:
         files = await tampering.edited_files(self._runtime.workspace, self._sets, check)
         remarks = await asyncio.to_thread(tampering.remarks, check, files)
+        if (command := self._commands[check]) != check.command:
+            shown = one_line(self._runtime.masker.mask(command), 120)
+            remarks = (f"a hook changed it to `{shown}`", *remarks)
         if ran.rewrote:
             own = f"it first rewrote {few(ran.rewrote)}, and that change was dropped"
             return (own, *remarks)

@@ -37,7 +37,9 @@ def read_setup(
     env, trusted = options.env, options.trust_project
     found = project or Project.find(options.cwd, env)
     given = {name: value for name, value in flags.items() if value is not None}
-    loaded = load_settings(given, found.root, home, env, trusted)
+    grants = {"hooks": options.trust_hooks, "mcp_servers": options.trust_mcp}
+    granted = [name for name, yes in grants.items() if yes]
+    loaded = load_settings(given, found.root, home, env, trusted, granted)
     if project is None and loaded.settings.add_dirs:
         found = Project.find(options.cwd, env, loaded.settings.add_dirs)
     hooks = load_hooks(found, home, env, loaded.settings, trusted or options.trust_hooks)

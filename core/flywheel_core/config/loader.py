@@ -1,6 +1,6 @@
 """The one loader: flags, then the project's profile, then the environment, then the home."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -34,8 +34,12 @@ def load_settings(
     home: Path,
     env: Mapping[str, str],
     trust_project: bool = False,
+    granted: Collection[str] = (),
 ) -> Loaded:
-    """Read every layer. Nothing is kept, so after a ConfigError the last `Loaded` is still good."""
+    """Read every layer. Nothing is kept, so after a ConfigError the last `Loaded` is still good.
+
+    `granted` are the fields of the profile that a flag trusts for this run.
+    """
     files = (home / SETTINGS_FILE, root / PROFILE_FILE)
     own_file, profile = read_document(files[0]), read_document(files[1])
     own = file_layer(own_file, env)
@@ -49,7 +53,7 @@ def load_settings(
         add_pin(variables, env, own.values.get("providers", ()))
     project, withheld = file_layer(profile, env), None
     if profile and not trust_project:
-        withheld = _withhold(project, profile, _typed(_merge(own, variables)), home)
+        withheld = _withhold(project, profile, _typed(_merge(own, variables)), home, granted)
     merged = _merge(own, variables, project, flag_layer(flags))
     from_home = tuple(name for name in CONNECTION if merged.sources.get(name) == str(files[0]))
     return Loaded(
@@ -61,12 +65,15 @@ def load_settings(
     )
 
 
-def _withhold(project: Layer, profile: Document, own: Settings, home: Path) -> Withheld | None:
+def _withhold(
+    project: Layer, profile: Document, own: Settings, home: Path, granted: Collection[str]
+) -> Withheld | None:
     """Take out of `project` what needs trust and lacks it."""
     from flywheel_core.config.profile import effect, needing_trust
 
     names = needing_trust(project.values, own)
-    if not names or is_trusted(home, profile.path, profile.sha256):
+    # A yes trusts the whole file, so a question about the rest shows the granted fields too.
+    if set(names) <= set(granted) or is_trusted(home, profile.path, profile.sha256):
         return None
     lines = tuple(effect(name, project.values.pop(name)) for name in names)
     return Withheld(profile.path, profile.sha256, lines)

@@ -1,8 +1,8 @@
 from contextlib import asynccontextmanager
 
 import pytest
-from flywheel_core.session import Options
 
+from flywheel_core.session import Options
 from flywheel_tui.tui.app import FlywheelApp
 from tests.support.command import clean_env
 from tests.support.model_server import ModelServer

@@ -119,7 +119,7 @@ async def test_the_picker_searches_previews_and_takes_a_note(open_app):
     )
     async with open_app() as app:
         asking = await put(app, Question("pick", "Which?", choices))
-        await keys(app, list("zzz"), "enter")
+        await keys(app, list("zzz"))
         await until(app, "Answer in these words")
         await keys(app, "ctrl+u", list("SESSION 49"), "down")
         await until(app, "about topic-490.")

@@ -63,6 +63,10 @@ async def _choose(question: Question, lines: Lines) -> Answer:
             choices = found
         elif question.kind == "pick" and (noted := [c for c in question.choices if c.note]):
             return Answer(noted[0].id, line.strip())
+        elif not lines.typed and question.call is None and question.kind != "pick":
+            # A script cannot foresee a question about trust or a plan: this is its next request.
+            lines.put_back(line)
+            return Answer()
         else:
             say("That is not one of the choices.")
 

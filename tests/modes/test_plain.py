@@ -137,3 +137,11 @@ def test_a_request_can_be_written_in_an_editor(agent, tmp_path):
             terminal.type(f"{typed}\n")
         assert terminal.wait_for_exit() == 0
     assert "From the editor" in agent.sent()
+
+
+def test_a_piped_request_is_not_lost_to_a_question_about_trust(agent):
+    (agent.project / ".flywheel-profile.json").write_text('{"permissionMode": "auto"}')
+    agent.server.add(say("Heard."))
+    done = agent.flywheel("--plain", *agent.model, stdin="Fix it\n/status\n")
+    assert "Skipped until you trust" in done.stdout and "Heard." in done.stdout
+    assert "Mode: ask" in done.stdout.rpartition("Status:")[2]

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cache
 from hashlib import sha256
 
 import msgspec
@@ -17,7 +18,6 @@ _LINE = re.compile(
     rb'"hash":"([0-9a-f]{64})","payload":'
 )
 _ERASED = b"null"
-_decode = msgspec.json.Decoder(Payload).decode
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,12 @@ class Chain:
     size: int
     """How many bytes they take."""
     fault: Fault | None
+
+
+@cache
+def _decoder() -> msgspec.json.Decoder[Payload]:
+    """Made on first use: a new session reads nothing back."""
+    return msgspec.json.Decoder(Payload)
 
 
 def now() -> str:
@@ -105,7 +111,7 @@ def _read_line(data: bytes, start: int, end: int, seq: int, prev: str) -> Entry 
     if sha256(body).hexdigest() != digest:
         return "has a payload that was changed"
     try:
-        return Entry(seq, time, kind, prev, digest, own, _decode(body))
+        return Entry(seq, time, kind, prev, digest, own, _decoder().decode(body))
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         return f"cannot be read by this version of Flywheel ({error})"
 

@@ -167,3 +167,11 @@ async def test_a_cost_limit_stops_the_run_and_needs_a_price(agent):
         await session.submit("/cost")
     assert result.status == "step_limit" and "--max-cost" in result.error and result.steps < 4
     assert person.shown.rows[0][-1].startswith("estimate $")
+
+
+async def test_an_answer_cut_off_by_the_output_limit_is_not_done(agent):
+    agent.server.add(reply(stop="length"), reply("I have fixed the", stop="length"))
+    async with agent.session() as (session, _):
+        result = await session.submit("Go")
+    assert (result.status, result.final) == ("step_limit", "I have fixed the")
+    assert "--max-tokens" in result.error and "smaller step" in agent.sent()

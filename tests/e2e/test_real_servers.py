@@ -89,7 +89,7 @@ both = pytest.mark.parametrize(
 @both
 def test_a_running_server_is_found_and_completes_a_turn(backend, variable, request, project, home):
     env = clean_env(home, **{variable: request.getfixturevalue(backend)})
-    options = ("--output-format", "json", "--max-tokens", "12", "--temperature", "0")
+    options = ("--output-format", "json", "--max-tokens", "120", "--temperature", "0")
     options += ("--tool-calls", "text")
     done = flywheel("-p", QUESTION, *options, cwd=project, home=home, env=env)
     result = json.loads(done.stdout)

@@ -195,8 +195,6 @@ class Turn:
         if reply.stop != "length":
             return True
         if reply.text.strip():
-            cut = "The reply was cut off at the output limit. --max-tokens raises it."
-            self._runtime.publish(Notice(cut, "warning"))
-            return True
+            raise LimitReached("The reply was cut off at the output limit. --max-tokens raises it.")
         self._runtime.ledger.append(Told(self._repeats.after_cut_off()))
         return False

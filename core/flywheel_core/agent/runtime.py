@@ -23,7 +23,6 @@ from flywheel_core.config.masking import Masker
 from flywheel_core.config.memory import Notes
 from flywheel_core.config.settings import Settings
 from flywheel_core.gate.hooking import HookAnswer, Hooks
-from flywheel_core.gate.pipeline import Gate
 from flywheel_core.gate.policy import Policy
 from flywheel_core.ledger.ledger import Ledger
 from flywheel_core.model import entries as e
@@ -34,13 +33,14 @@ from flywheel_core.model.messages import Json, ModelInfo, ToolCall
 from flywheel_core.model.questions import Asker
 from flywheel_core.model.text import storable
 from flywheel_core.model.views import Job
-from flywheel_core.process.jobs import Jobs
-from flywheel_core.process.shell import Shell
-from flywheel_core.tools.base import Context
-from flywheel_core.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from flywheel_core.config.honcho import SharedMemory
+    from flywheel_core.gate.pipeline import Gate
+    from flywheel_core.process.jobs import Jobs
+    from flywheel_core.process.shell import Shell
+    from flywheel_core.tools.base import Context
+    from flywheel_core.workspace.workspace import Workspace
 
 UNKNOWN_WINDOW_BUDGET = 60_000
 
@@ -60,9 +60,7 @@ class Runtime:
         self._home_in_project = self.project.resolve(str(self.home)).inside
         mode = self.settings.permission_mode
         self.policy = Policy(mode, self.setup.rules, self.masker, self.env, home)
-        self.workspace = Workspace(self.project, self.home, self.env, keep=options.save)
-        self.shell = Shell(self.workspace, self.home, self.env, self.settings, self._hidden_paths)
-        self.jobs = Jobs(self.shell, self.masker, self._job_changed, publish)
+        self.job_list: tuple[Job, ...] = ()
         self.notes = Notes(self.home, self.project.root)
         self.link = Link(self.home, self.env, self.masker, lambda: self.settings, self.project)
         self.servers = Servers(self)
@@ -71,6 +69,32 @@ class Runtime:
         """The demo's sample folder, to be removed at the end."""
         self._on_change = on_change
         self.adopt(self.new_ledger())
+
+    # The first screen needs none of these four, so each is imported when it is first used.
+
+    @cached_property
+    def workspace(self) -> Workspace:
+        from flywheel_core.workspace.workspace import Workspace
+
+        return Workspace(self.project, self.home, self.env, keep=self.options.save)
+
+    @cached_property
+    def shell(self) -> Shell:
+        from flywheel_core.process.shell import Shell
+
+        return Shell(self.workspace, self.home, self.env, self.settings, self._hidden_paths)
+
+    @cached_property
+    def jobs(self) -> Jobs:
+        from flywheel_core.process.jobs import Jobs
+
+        return Jobs(self.shell, self.masker, self._job_changed, self.publish)
+
+    @cached_property
+    def gate(self) -> Gate:
+        from flywheel_core.gate.pipeline import Gate
+
+        return Gate(self.policy, self.ledger, self.project, self.home, self.asker, self.hooks)
 
     @property
     def loaded(self) -> Loaded:
@@ -112,7 +136,7 @@ class Runtime:
             self.setup.hooks, ledger, self.project, self.home, self.env, self.masker, self.publish,
             lambda: self.policy.mode,
         )  # fmt: skip
-        self.gate = Gate(self.policy, ledger, self.project, self.home, self.asker, self.hooks)
+        vars(self).pop("gate", None)
         self.preamble = Preamble()
         self.harness_sha256: str | None = None
         self._harness: Json = {}
@@ -250,6 +274,8 @@ class Runtime:
         return await asyncio.to_thread(rules.hidden_paths, self.project) if rules.hidden else ()
 
     def tool_context(self, call_id: str, room: int) -> Context:
+        from flywheel_core.tools.base import Context
+
         seen = self.state.context.seen
         return Context(call_id, self.workspace, self.masker, self.publish, seen, self.hidden, room)
 
@@ -262,10 +288,11 @@ class Runtime:
         return SharedMemory(self.settings.memory, self.env, self.project.root, self.publish)
 
     def _job_changed(self, job: Job) -> None:
+        self.job_list = self.jobs.list()
         # A job can end at any time, with nobody to tell of a full disk: the next step will.
         with suppress(StorageError):
             self.ledger.append(e.JobChanged(job.id, job.command, job.state, job.exit_code))
-        self.publish(JobsChanged(self.jobs.list()))
+        self.publish(JobsChanged(self.job_list))
 
     async def close(self) -> None:
         try:

@@ -118,6 +118,7 @@ async def move(session: Session, flags: dict[str, object]) -> None:
 
 
 async def start(session: Session) -> None:
+    await asyncio.to_thread(_import_the_rest, session.attended)
     try:
         if not session.options.offline:
             await settle_trust(session)
@@ -128,7 +129,6 @@ async def start(session: Session) -> None:
         if session.options.offline:
             return
         runtime.servers.start()
-        await asyncio.to_thread(_import_the_rest, session.attended)
         await begin(session, "startup" if session.options.resume is None else "resume")
         if session.attended:
             from flywheel_core.slash.hooks import offer_import
@@ -143,7 +143,8 @@ async def start(session: Session) -> None:
 
 def _import_the_rest(attended: bool) -> None:
     """Left until the screen is up, and done in a thread so that typing goes on meanwhile."""
-    for name in ("agent.loop", "agent.material", *(["slash.registry"] if attended else [])):
+    names = ("workspace.workspace", "gate.pipeline", "agent.loop", "agent.material")
+    for name in (*names, "slash.registry") if attended else names:
         import_module(f"flywheel_core.{name}")
 
 

@@ -301,7 +301,7 @@ class Session:
 
     @property
     def jobs(self) -> tuple[Job, ...]:
-        return self.runtime.jobs.list()
+        return self.runtime.job_list
 
     def job_output(self, job_id: str) -> str:
         return self.runtime.jobs.output(job_id)

@@ -79,7 +79,11 @@ async def _run(session: Session, request: str, piped: str, output: str) -> int:
         attached.append(Attachment("standard input", digest, session.runtime.masker.mask(piped)))
     work = asyncio.ensure_future(session.submit(request, attached))
 
+    stopped = False
+
     def stop() -> object:
+        nonlocal stopped
+        stopped = True
         return session.cancel() or work.cancel()
 
     on_signals(stop, stop)
@@ -87,15 +91,9 @@ async def _run(session: Session, request: str, piped: str, output: str) -> int:
         await asyncio.wait([work])
     finally:
         await session.close()
-    result = Result(status="cancelled") if work.cancelled() else work.result()
     failure = session.failure
-    if result is None:
-        result = Result(
-            status="error" if failure else "done" if shown else "cancelled",
-            final="\n".join(shown),
-            error=str(failure) if failure else None,
-            session_id=session.status.session_id,
-        )
+    result = None if work.cancelled() else work.result()
+    result = result or session.without_turn("\n".join(shown), stopped, failure)
     # Closing may have recorded the end of a background job.
     if result.ledger_head:
         result = msgspec.structs.replace(result, ledger_head=session.entries[-1].hash)

@@ -158,3 +158,7 @@ def test_headless_faces_never_import_textual(agent, face):
 def test_the_first_request_is_at_most_10_kb(agent):
     agent.run(say("Hi."))
     assert int(agent.server.exchanges[0].headers["content-length"]) <= 10_000
+
+
+def test_a_slash_command_that_shows_nothing_still_exits_0(agent):
+    assert agent.run(request="/exit")["status"] == "done"

@@ -188,6 +188,15 @@ class Session:
             self.publish(Notice(result.error, "error"))
         self.publish(TurnFinished(result))
 
+    def without_turn(self, shown: str, cancelled: bool, failure: Exception | None) -> Result:
+        """The result of what ran no turn, such as a slash command, for faces that owe one."""
+        return Result(
+            status="error" if failure else "cancelled" if cancelled else "done",
+            final="" if failure or cancelled else shown,
+            error=self.runtime.masker.mask(str(failure)) if failure else None,
+            session_id=self.runtime.ledger.id,
+        )
+
     async def exclusively(self, activity: str, work: Coroutine[Any, Any, T]) -> T | None:
         """Do something that changes the conversation or the files. None if it was interrupted."""
         if self.busy:

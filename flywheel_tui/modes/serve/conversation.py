@@ -9,7 +9,6 @@ from typing import Any
 
 import msgspec
 
-from flywheel_core.model.entries import TurnStatus
 from flywheel_core.model.errors import ConfigError, FlywheelError
 from flywheel_core.model.events import Event, Shown
 from flywheel_core.model.questions import Answer, Question
@@ -130,35 +129,24 @@ class Conversation:
                 await self._news.wait()
 
     async def _outcome(self, text: str | None) -> Result:
+        session = self._session
         if text is None:
-            return self._without_turn("cancelled")
+            return session.without_turn("", True, None)
         try:
             self._limits.check_request(text)
         except ConfigError as error:
-            return self._without_turn("error", error)
+            return session.without_turn("", False, error)
         self._shown.clear()
         self._cancelled = False
-        self._work = work = asyncio.ensure_future(self._session.submit(text))
+        self._work = work = asyncio.ensure_future(session.submit(text))
         try:
             await asyncio.wait([work])
         finally:
             self._cancel()
             await asyncio.wait([work])
-        if work.cancelled():
-            return self._without_turn("cancelled")
-        if result := work.result():
-            return result
-        if failure := self._session.failure:
-            return self._without_turn("error", failure)
-        return self._without_turn("cancelled" if self._cancelled else "done")
-
-    def _without_turn(self, status: TurnStatus, error: Exception | None = None) -> Result:
-        return Result(
-            status=status,
-            final="\n".join(self._shown) if status == "done" else "",
-            error=self._session.runtime.masker.mask(str(error)) if error else None,
-            session_id=self._session.status.session_id,
-        )
+        result = None if work.cancelled() else work.result()
+        shown = "\n".join(self._shown)
+        return result or session.without_turn(shown, self._cancelled, session.failure)
 
     def _cancel(self) -> None:
         if self._work and not self._work.done():

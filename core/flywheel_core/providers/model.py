@@ -154,7 +154,7 @@ class Model:
         return self._profile.calls == "schema"
 
     def _learn(self, quirk: Quirk) -> None:
-        self._profile = replace(self._profile, quirks=self._profile.quirks | {quirk})
+        self._profile = replace(self._profile, quirks=self._profile.quirks | {quirk}, encoded={})
         self._repair = Repair(self.info, self._profile.quirks)
         if quirk in _WORTH_SAYING:
             self._untold.append(quirk)

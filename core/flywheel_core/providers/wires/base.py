@@ -39,6 +39,8 @@ class Profile(Struct, frozen=True):
     window: int | None = None
     schema: Json | None = None
     """What the server is to hold the reply to."""
+    encoded: dict[int, tuple[object, Json]] = msgspec.field(default_factory=dict)
+    """A wire's memo of the last request's messages, each beside its encoding, by identity."""
 
     @property
     def calls(self) -> Literal["auto", "native", "text", "schema"]:

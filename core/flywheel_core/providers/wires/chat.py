@@ -82,6 +82,9 @@ def _reasoning_options(profile: Profile) -> Json:
 
 def _messages(request: Request, profile: Profile) -> list[Json]:
     messages: list[Json] = [{"role": "system", "content": request.system}] if request.system else []
+    # A long history is mostly replies that the last request encoded already.
+    known = profile.encoded.copy()
+    profile.encoded.clear()
     for _, run in groupby(request.messages, type):
         # Only a user message may hold images, and it may not come between results. Strict chat
         # templates refuse two user messages in a row.
@@ -91,7 +94,9 @@ def _messages(request: Request, profile: Profile) -> list[Json]:
                 case UserMessage():
                     said += message.parts
                 case AssistantMessage():
-                    messages.append(_assistant(message, profile))
+                    pair = known.get(id(message)) or (message, _assistant(message, profile))
+                    profile.encoded[id(message)] = pair
+                    messages.append(pair[1])
                 case ToolMessage():
                     messages.append(
                         {"role": "tool", "tool_call_id": message.call_id, "content": message.text}

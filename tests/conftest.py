@@ -1,9 +1,19 @@
+import signal
 import subprocess
 
 import pytest
 
 from tests.support.agent import Agent
 from tests.support.model_server import ModelServer
+
+
+def pytest_configure():
+    """A run under nohup or in the background ignores signals, and so would all that it starts."""
+    for name in ("SIGINT", "SIGHUP", "SIGQUIT", "SIGTERM"):
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(
+                number, signal.default_int_handler if name == "SIGINT" else signal.SIG_DFL
+            )
 
 
 @pytest.fixture

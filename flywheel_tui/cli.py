@@ -39,7 +39,7 @@ def load_command(name: str) -> "tuple[ModuleType, ArgumentParser]":
     import argparse
     from importlib import import_module
 
-    command = import_module(f"flywheel_tui.commands.{name}")
+    command = import_module(f"flywheel_tui.commands.{name.replace('-', '_')}")
     parser = argparse.ArgumentParser(
         f"flywheel {name}",
         description=f"{COMMANDS[name].capitalize()}.",

@@ -4,7 +4,7 @@ from datetime import date, timedelta
 
 import pytest
 
-from flywheel_core.gate.pipeline import commit
+from flywheel_core.gate.commit import commit
 from flywheel_core.ledger.ledger import Ledger
 from flywheel_core.model import entries as e
 from flywheel_core.model.actions import Action, Target, Verdict

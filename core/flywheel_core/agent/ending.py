@@ -1,6 +1,7 @@
 """Closing a turn on the record, and reading its result back from there."""
 
 import asyncio
+from contextlib import suppress
 
 from flywheel_core.agent import prompt
 from flywheel_core.agent.calls import close_open_calls
@@ -11,6 +12,7 @@ from flywheel_core.ledger.subagents import subagent_runs
 from flywheel_core.model.entries import Replied, Told, TurnEnded, TurnStatus
 from flywheel_core.model.errors import StorageError
 from flywheel_core.model.result import Result
+from flywheel_core.model.waiting import see_through
 
 
 async def end_turn(
@@ -18,11 +20,8 @@ async def end_turn(
 ) -> Result:
     """`first` is how many entries there were before the turn. A late interrupt changes nothing."""
     ending = asyncio.ensure_future(_end(runtime, first, status, error, steps, round(seconds, 3)))
-    while not ending.done():
-        try:
-            await asyncio.shield(ending)
-        except asyncio.CancelledError:
-            continue
+    with suppress(asyncio.CancelledError):
+        await see_through(ending)
     return ending.result()
 
 

@@ -24,13 +24,13 @@ from flywheel_core.model.errors import ConfigError, FlywheelError, ToolError
 from flywheel_core.model.messages import Json, ToolCall
 from flywheel_core.model.result import Result
 from flywheel_core.model.text import clip, native
+from flywheel_core.model.waiting import to_the_end
 from flywheel_core.process.output import Output
 from flywheel_core.process.shell import Shell
 from flywheel_core.session import Options, Session
 from flywheel_core.tools.base import AnyTool
 from flywheel_core.workspace.disk import remove_tree
 from flywheel_core.workspace.project import Project
-from flywheel_core.workspace.site import to_the_end
 from flywheel_core.workspace.workspace import Workspace
 
 HIDE = "FLYWHEEL_HIDE"

@@ -1,12 +1,69 @@
 """Putting an action to the user."""
 
-from flywheel_core.gate.policy import NeedsPerson
-from flywheel_core.model.actions import Action
+import asyncio
+from pathlib import Path
+
+import msgspec
+
+from flywheel_core.gate.policy import ALWAYS, NeedsPerson, Policy
+from flywheel_core.gate.rules import Rule, always_rules, save_rule
+from flywheel_core.model.actions import Action, Verdict
 from flywheel_core.model.describe import describe_changes
 from flywheel_core.model.messages import ToolCall
-from flywheel_core.model.questions import Choice, Question
+from flywheel_core.model.questions import Answer, Asker, Choice, Question
 from flywheel_core.model.text import one_line
 from flywheel_core.workspace.proposal import Proposal
+
+_DECLINED = "The user declined this."
+
+
+class Approvals:
+    def __init__(self, policy: Policy, root: Path, home: Path, asker: Asker | None) -> None:
+        self.refused: list[str] = []
+        """What needed a person this turn when there was none."""
+        self.declined: set[bytes] = set()
+        """The calls that the user turned down since they last spoke."""
+        self._policy, self._root, self._home, self._asker = policy, root, home, asker
+
+    async def ask(
+        self, call: ToolCall, action: Action, need: NeedsPerson, proposal: Proposal | None
+    ) -> tuple[Verdict, bool]:
+        """The verdict, and whether it approves what a command goes on to change."""
+        if self._asker is None:
+            paths = ", ".join(target.path for target in action.targets[:3])
+            subject = self._policy.masker.mask(
+                action.command or action.url or paths or action.preview
+            )
+            what = f"changes by {action.tool}" if action.after_command else action.tool
+            self.refused.append(f"{what} {one_line(subject, 80)}: {need.remedy}")
+            reason = f"{need.why} Nobody is here to ask, so it is refused. {need.remedy}"
+            return Verdict(False, "nobody_to_ask", reason), False
+        key = msgspec.json.encode((call.name, call.arguments), order="sorted")
+        if key in self.declined:
+            reason = "The user already declined this same call. Do something else, or ask them."
+            return Verdict(False, "declined_before", reason), False
+        always = () if need.every_time or action.after_command else always_rules(action)
+        asks_writes = self._policy.mode == "ask"
+        question = await permission_question(call, action, need, proposal, always, asks_writes)
+        answer = await self._asker(question)
+        if answer.choice not in {choice.id for choice in question.choices} - {"no", "note"}:
+            self.declined.add(key)
+            return Verdict(False, "user", self._declined_with(answer)), False
+        if answer.choice in ("always", "save"):
+            await self._always(always, save=answer.choice == "save")
+            reason = f"The user approved this, and from now on {', '.join(always)}."
+            return Verdict(True, "user", reason), True
+        return Verdict(True, "user", "The user approved this."), answer.choice == "yes"
+
+    def _declined_with(self, answer: Answer) -> str:
+        note = self._policy.masker.mask(answer.text.strip())
+        return f"{_DECLINED} They say: {note}" if note else _DECLINED
+
+    async def _always(self, texts: tuple[str, ...], save: bool) -> None:
+        self._policy.always += tuple(Rule("allow", text, ALWAYS, True) for text in texts)
+        if save:
+            for text in texts:
+                await asyncio.to_thread(save_rule, self._home, text, "allow", self._root)
 
 
 async def permission_question(

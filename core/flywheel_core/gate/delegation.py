@@ -1,7 +1,8 @@
 """The gate as a subagent meets it: the session's own, narrowed, with a record of its own."""
 
+from flywheel_core.gate.commit import commit
 from flywheel_core.gate.hooking import Hooks
-from flywheel_core.gate.pipeline import Gate, commit
+from flywheel_core.gate.pipeline import Gate
 from flywheel_core.gate.policy import Policy
 from flywheel_core.ledger.ledger import Ledger
 from flywheel_core.model.actions import Action, Verdict
@@ -40,7 +41,8 @@ class SubagentGate(Gate):
     ) -> None:
         """`call_id` is the parent's call that started the subagent."""
         super().__init__(policy, ledger, parent._project, parent._home, asker, hooks)
-        self.refused, self._declined = parent.refused, parent._declined
+        self._approvals.refused = parent._approvals.refused
+        self._approvals.declined = parent._approvals.declined
         self._parent, self._call_id, self._name = parent, call_id, name
 
     def pass_on_stop(self) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from flywheel_core.agent.history import Step
-from flywheel_core.gate.pipeline import commit
+from flywheel_core.gate.commit import commit
 from flywheel_core.model.changes import ChangeSet, DiffScope
 from flywheel_core.model.describe import describe_changes
 from flywheel_core.model.entries import Cause, Told

@@ -14,11 +14,11 @@ from flywheel_core.model.events import Reloaded
 from flywheel_core.model.questions import Choice, Question
 from flywheel_core.model.text import count, one_line
 from flywheel_core.model.views import View
+from flywheel_core.model.waiting import to_the_end
 from flywheel_core.reports.sessions import last_used, sessions_table
 from flywheel_core.session.opening import begin, load_ledger, switch
 from flywheel_core.slash.changes import take_back
 from flywheel_core.slash.command import command, confirm, number, one_of, words
-from flywheel_core.workspace.site import to_the_end
 
 if TYPE_CHECKING:
     from flywheel_core.session.session import Session

@@ -8,9 +8,10 @@ from flywheel_core.model.actions import Target
 from flywheel_core.model.changes import FileDiff
 from flywheel_core.model.errors import StorageError, ToolError
 from flywheel_core.model.text import one_line
+from flywheel_core.model.waiting import to_the_end
 from flywheel_core.workspace.hunks import Comparison, Edit
 from flywheel_core.workspace.project import git_folder, read_branch
-from flywheel_core.workspace.site import Site, to_the_end
+from flywheel_core.workspace.site import Site
 from flywheel_core.workspace.steps import Step, in_order, is_folder, sift_command, summarise
 
 

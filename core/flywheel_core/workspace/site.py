@@ -1,10 +1,8 @@
-"""What the parts of a workspace share, and running their blocking work."""
+"""What the parts of a workspace share."""
 
-import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
 
 from flywheel_core.model.changes import FileState
 from flywheel_core.workspace.blobs import Blobs
@@ -13,8 +11,6 @@ from flywheel_core.workspace.project import Project, common_git_folder, git_fold
 from flywheel_core.workspace.scratch import Scratch
 from flywheel_core.workspace.steps import Step
 from flywheel_core.workspace.transaction import apply_steps
-
-T = TypeVar("T")
 
 
 class Site:
@@ -73,17 +69,3 @@ class Site:
     def apply(self, steps: Sequence[Step]) -> None:
         if steps:
             apply_steps(steps, self.project.root, self.folders, self.scratch.folder())
-
-
-async def to_the_end(work: Callable[[], T]) -> T:
-    """Run `work` in a thread. A cancel takes effect only once it has finished."""
-    future = asyncio.get_running_loop().run_in_executor(None, work)
-    cancelled: asyncio.CancelledError | None = None
-    while not future.done():
-        try:
-            await asyncio.wait([future])
-        except asyncio.CancelledError as error:
-            cancelled = error
-    if cancelled:
-        raise cancelled from future.exception()
-    return future.result()

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from flywheel_core.config.home import private_dir
 from flywheel_core.model.errors import ToolError
 from flywheel_core.model.text import native, one_line
+from flywheel_core.model.waiting import to_the_end
 from flywheel_core.workspace.copies import Copies, walk
 from flywheel_core.workspace.coverage import (
     is_index,
@@ -23,7 +24,7 @@ from flywheel_core.workspace.disk import remove_tree, spot, stamp
 from flywheel_core.workspace.ignores import Ignores
 from flywheel_core.workspace.proposal import Proposal
 from flywheel_core.workspace.scratch import RUNNING
-from flywheel_core.workspace.site import Site, to_the_end
+from flywheel_core.workspace.site import Site
 from flywheel_core.workspace.steps import Step, in_order, is_folder, sift, version_at
 
 DROPPED_KEPT = 10

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from flywheel_core.model.errors import ToolError
 from flywheel_core.model.text import one_line, storable
+from flywheel_core.model.waiting import to_the_end
 from flywheel_core.workspace.coverage import (
     DEEPEST,
     MOST_PATHS,
@@ -28,7 +29,7 @@ from flywheel_core.workspace.hidden import SkippingIndex
 from flywheel_core.workspace.ignores import Ignores
 from flywheel_core.workspace.project import git_folder
 from flywheel_core.workspace.proposal import Proposal
-from flywheel_core.workspace.site import Site, to_the_end
+from flywheel_core.workspace.site import Site
 from flywheel_core.workspace.steps import Step, Version, is_folder, sift_command, version_at
 
 

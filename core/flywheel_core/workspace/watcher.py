@@ -10,11 +10,12 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from flywheel_core.model.text import native, storable
+from flywheel_core.model.waiting import to_the_end
 from flywheel_core.workspace.disk import child_of, parent_of, spot, stamp
 from flywheel_core.workspace.ignores import Ignores
 from flywheel_core.workspace.outside import Outside
 from flywheel_core.workspace.project import git_folder
-from flywheel_core.workspace.site import Site, to_the_end
+from flywheel_core.workspace.site import Site
 
 _STEP_MS = 150
 POLL_SECONDS = 2.0

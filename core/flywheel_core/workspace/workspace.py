@@ -16,12 +16,13 @@ from flywheel_core.model.actions import Target
 from flywheel_core.model.changes import ChangeSet, DiffScope, FileDiff
 from flywheel_core.model.errors import ToolError
 from flywheel_core.model.text import one_line
+from flywheel_core.model.waiting import to_the_end
 from flywheel_core.workspace.disk import file_state, parent_of
 from flywheel_core.workspace.project import Project
 from flywheel_core.workspace.proposal import Proposal
 from flywheel_core.workspace.recovery import recover
 from flywheel_core.workspace.restore import default_mode, reverse, with_folders
-from flywheel_core.workspace.site import Site, to_the_end
+from flywheel_core.workspace.site import Site
 from flywheel_core.workspace.stage import Stage
 from flywheel_core.workspace.steps import Step, Version
 

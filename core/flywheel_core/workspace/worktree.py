@@ -10,10 +10,10 @@ from pathlib import Path
 
 from flywheel_core.model.errors import ConfigError
 from flywheel_core.model.text import one_line, storable
+from flywheel_core.model.waiting import to_the_end
 from flywheel_core.workspace.disk import Cursor, remove_tree
 from flywheel_core.workspace.git import Git, GitError
 from flywheel_core.workspace.project import Project, common_git_folder, git_folder
-from flywheel_core.workspace.site import to_the_end
 
 _NAME = re.compile(r"\w[\w.-]{0,99}")
 

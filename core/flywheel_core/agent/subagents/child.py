@@ -48,8 +48,15 @@ class Child(Runtime):
         ledger: Ledger,
         publish: Publish,
     ) -> None:
-        # Whatever is not replaced here is shared, and is the parent's to close.
-        vars(self).update(vars(parent))
+        # These are shared, and are the parent's to close.
+        self.options, self.env, self.flags = parent.options, parent.env, parent.flags
+        self.home, self.project, self.setup = parent.home, parent.project, parent.setup
+        self.masker, self.notes, self.link = parent.masker, parent.notes, parent.link
+        self.workspace, self.shell, self.jobs = parent.workspace, parent.shell, parent.jobs
+        self.servers, self.shared_memory = parent.servers, parent.shared_memory
+        self._home_in_project, self._on_change = parent._home_in_project, parent._on_change
+
+        self.activity = parent.activity
         self.parent, self.agent, self.publish = parent, agent, publish
         self.asker = parent.asker and _naming(parent.asker, label)
         self.policy = SubagentPolicy(parent.policy, agent.read_only)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -20,6 +20,7 @@ from flywheel_core.model.delegated import STATE_WORDS, Delegated
 from flywheel_core.model.describe import describe_changes
 from flywheel_core.model.result import Result
 from flywheel_core.model.text import clip, count, one_line
+from flywheel_core.model.waiting import see_through
 from flywheel_core.tools.base import Context, Outcome
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ async def run_subagents(
             finally:
                 for task in tasks:
                     task.cancel()
-                await _see_through(asyncio.gather(*tasks, return_exceptions=True))
+                await see_through(asyncio.gather(*tasks, return_exceptions=True))
         if failures := [f for task in tasks if not task.cancelled() and (f := task.exception())]:
             raise failures[0]
         ended += filter(None, (task.result() for task in tasks))
@@ -73,9 +74,8 @@ async def _run(
             # An interrupt ends the turn with a result; `run_subagents` passes it on.
             result = await ChildTurn(child).run(UserRequest(prompt))
         finally:
-            ending = asyncio.ensure_future(_end(child, run, result))
-            await _see_through(ending)
-        return ending.result(), result
+            run = await see_through(_end(child, run, result))
+        return run, result
 
 
 async def _end(child: Child, run: Delegated, result: Result) -> Delegated:
@@ -108,18 +108,6 @@ def _is_run(entry: e.Entry) -> bool:
             return verdict.allowed and action.effect in ("command", "network")
         case _:
             return False
-
-
-async def _see_through(work: asyncio.Future[Any]) -> None:
-    """Wait for it whatever interrupts, and only then give way."""
-    interrupt = None
-    while not work.done():
-        try:
-            await asyncio.wait([work])
-        except asyncio.CancelledError as cancelled:
-            interrupt = cancelled
-    if interrupt:
-        raise interrupt
 
 
 def _progress(label: str, context: Context) -> events.Publish:

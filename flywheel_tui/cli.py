@@ -5,6 +5,7 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from argparse import ArgumentParser
+    from collections.abc import Iterator
     from types import ModuleType
 
 COMMANDS = {
@@ -41,13 +42,38 @@ def load_command(name: str) -> "tuple[ModuleType, ArgumentParser]":
 
     command = import_module(f"flywheel_tui.commands.{name.replace('-', '_')}")
     parser = argparse.ArgumentParser(
-        f"flywheel {name}",
-        description=f"{COMMANDS[name].capitalize()}.",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
+        f"flywheel {name}", description=_sentence(COMMANDS[name]), allow_abbrev=False
     )
     command.configure(parser)
+    examples = command.EXAMPLES.splitlines()
+    for typed, each in parsers(f"flywheel {name}", parser):
+        own = "".join(f"\n  {line}" for line in examples if each is parser or typed in line)
+        each.epilog = f"examples:{own}\n\n{each.epilog or ''}"
+        each.formatter_class = argparse.RawDescriptionHelpFormatter
+        for _, summary, action in actions_of(each):
+            action.description = _sentence(summary)
     return command, parser
+
+
+def parsers(typed: str, parser: "ArgumentParser") -> "Iterator[tuple[str, ArgumentParser]]":
+    """A command and all below it, such as `flywheel ledger verify`."""
+    yield typed, parser
+    for word, _, action in actions_of(parser):
+        yield from parsers(f"{typed} {word}", action)
+
+
+def actions_of(parser: "ArgumentParser") -> "Iterator[tuple[str, str, ArgumentParser]]":
+    """The word, summary and parser of each action. argparse has no public way to list them."""
+    import argparse
+
+    for found in parser._actions:
+        if isinstance(found, argparse._SubParsersAction):
+            for one in found._choices_actions:
+                yield one.dest, one.help or "", found.choices[one.dest]
+
+
+def _sentence(summary: str) -> str:
+    return f"{summary[0].upper()}{summary[1:]}."
 
 
 def _run(arguments: list[str]) -> int:

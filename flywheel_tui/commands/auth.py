@@ -13,13 +13,21 @@ from flywheel_core.providers.catalog import BACKENDS, Backend
 from flywheel_core.slash.setup import named_backend
 from flywheel_tui.commands.config import load_here
 
+EXAMPLES = """\
+flywheel auth set openai                     # ask for the key, unseen
+pass show openai | flywheel auth set openai  # read it from a pipe
+flywheel auth list
+flywheel auth remove openai
+"""
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", required=True)
     store = actions.add_parser("set", help="store a key, typed unseen or read from a pipe")
-    store.add_argument("provider")
+    store.add_argument("provider", metavar="PROVIDER", help="a backend, or one of your own")
     actions.add_parser("list", help="show which providers have a key, and where it is")
-    actions.add_parser("remove", help="delete a stored key").add_argument("provider")
+    remove = actions.add_parser("remove", help="delete a stored key")
+    remove.add_argument("provider", metavar="PROVIDER", help="as `flywheel auth list` names it")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -12,6 +12,11 @@ from flywheel_core.reports.blame import blame
 from flywheel_core.workspace.project import Project
 from flywheel_core.workspace.workspace import Workspace
 
+EXAMPLES = """\
+flywheel blame src/app.py     # every line
+flywheel blame src/app.py:42  # one line
+"""
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("spec", metavar="PATH[:LINE]", help="a file, or one line of it")

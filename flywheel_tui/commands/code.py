@@ -11,16 +11,17 @@ from flywheel_core.version import VERSION
 from flywheel_tui.cli import COMMANDS
 from flywheel_tui.commands.flags import add_model_flags, given_settings, settings_of
 
-_EXAMPLES = """\
-examples:
-  flywheel                               open the app in this folder
-  flywheel "fix the failing test"        open it with that request running
-  flywheel -p "fix it" --mode auto       run one request without a screen
-  git diff | flywheel -p "review this"   attach piped input
-  flywheel --continue                    go on with this folder's newest session
+EXAMPLES = """\
+flywheel                              # open the app in this folder
+flywheel "fix the failing test"       # open it with that request running
+flywheel -p "fix it" --mode auto      # run one request without a screen
+git diff | flywheel -p "review this"  # attach piped input
+flywheel --continue                   # go on with the newest session
+"""
 
-exit codes: 0 finished; 1 no model answered, the checks ended red or a limit stopped
-the work; 2 bad usage, unreadable configuration or a refused session;
+_EXIT_CODES = """\
+exit codes: 0 finished; 1 no model answered, the checks ended red or a limit
+stopped the work; 2 bad usage, unreadable configuration or a refused session;
 130 interrupted"""
 _ONLY_WITH = {
     "print": ("output_format", "output_schema"),
@@ -29,24 +30,24 @@ _ONLY_WITH = {
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    listing = "\n".join(f"  flywheel {name:11} {summary}" for name, summary in COMMANDS.items())
-    parser.usage = "flywheel [code] [PROMPT] [options]"
+    listing = "\n".join(f"  {name:15} {summary}" for name, summary in COMMANDS.items())
+    parser.usage = "flywheel [code] [PROMPT] [options]\n       flywheel COMMAND ..."
     parser.description = "A coding agent for the terminal that you do not have to take on trust."
-    parser.epilog = f"commands (each has --help):\n{listing}\n\n{_EXAMPLES}"
+    parser.epilog = f"commands (see flywheel COMMAND --help):\n{listing}\n\n{_EXIT_CODES}"
     parser.add_argument("words", nargs="*", metavar="PROMPT", help="the request")
     parser.add_argument("--prompt", metavar="TEXT", help="another way to give the request")
     parser.add_argument("--version", action="version", version=f"flywheel {VERSION}")
 
     add = parser.add_argument_group("front end").add_argument
     add("-p", "--print", action="store_true", help="run one request without a screen")
-    add("--output-format", choices=("text", "json", "stream-json"), help="of -p (default: text)")
+    add("--output-format", choices=("text", "json", "stream-json"), help="of -p's result (text)")
     add("--output-schema", type=Path, metavar="FILE", help="of -p: answer in JSON that fits this")
     add("--show-schema", choices=("result", "stream"), help="print the JSON Schema of -p's output")
     add("--plain", action="store_true", help="append-only text, for screen readers and pipes")
     add("--acp", action="store_true", help="speak the Agent Client Protocol, for an editor")
     add("--serve", action="store_true", help="serve sessions over gRPC")
-    add("--host", metavar="ADDRESS", help="of --serve (127.0.0.1); any other needs TLS")
-    add("--port", type=int, metavar="N", help="of --serve (50051); 0 takes a free one")
+    add("--host", metavar="ADDRESS", help="where --serve listens (127.0.0.1); others need TLS")
+    add("--port", type=int, metavar="N", help="where --serve listens (50051); 0 is any free")
     add("--tls-cert", type=Path, metavar="FILE", help="of --serve: the certificate chain, in PEM")
     add("--tls-key", type=Path, metavar="FILE", help="of --serve: its private key")
 
@@ -54,23 +55,51 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("permissions and limits").add_argument
     setting = settings_of(add)
-    modes = "plan, ask (default), edit or auto"
+    modes = "what runs unasked: plan, ask (default), edit or auto"
     setting("permission_mode", "--mode", "--permission-mode", metavar="MODE", help=modes)
-    setting("max_turns", "--max-steps", type=int, metavar="N", help="model calls a turn (50)")
-    setting("max_cost", "--max-cost", type=float, metavar="USD", help="stop at this estimate")
-    setting("add_dirs", "--add-dir", action="append", metavar="FOLDER", help="add to the project")
-    setting("sandbox", "--sandbox", metavar="KIND", help="staged (default) or read-only")
+    setting(
+        "max_turns",
+        "--max-steps",
+        type=int,
+        metavar="N",
+        help="the most model calls in a turn (50)",
+    )
+    setting("max_cost", "--max-cost", type=float, metavar="USD", help="stop at this estimated cost")
+    setting(
+        "add_dirs",
+        "--add-dir",
+        action="append",
+        metavar="FOLDER",
+        help="one more folder that counts as the project",
+    )
+    setting(
+        "sandbox",
+        "--sandbox",
+        metavar="KIND",
+        help="staged (default), or read-only: commands cannot write",
+    )
     setting("network", "--no-network", action="store_false", help="cut commands off the network")
-    add("--allow", action="append", metavar="RULE", help='for this run, as in "run:pytest *"')
-    add("--deny", action="append", metavar="RULE", help="for this run; it outranks any allow")
+    add("--allow", action="append", metavar="RULE", help='allow for this run, as in "run:pytest *"')
+    add("--deny", action="append", metavar="RULE", help="refuse for this run, whatever allows it")
     add("--trust-project", action="store_true", help="apply the project's own settings and rules")
     add("--worktree", metavar="NAME", help="work in a git worktree on branch flywheel/NAME")
 
     add = parser.add_argument_group("checks").add_argument
     setting = settings_of(add)
-    setting("verify_mode", "--verify-mode", metavar="MODE", help="off, on (default) or strict")
+    setting(
+        "verify_mode",
+        "--verify-mode",
+        metavar="MODE",
+        help="off, on (default), or strict: with tests",
+    )
     setting("test_cmd", "--test-cmd", metavar="CMD", help="a test that must pass")
-    setting("check_timeout", "--check-timeout", type=float, metavar="SECONDS", help="each (600)")
+    setting(
+        "check_timeout",
+        "--check-timeout",
+        type=float,
+        metavar="SECONDS",
+        help="the time that one check may take (600)",
+    )
 
     add = parser.add_argument_group("extensions").add_argument
     add("--no-mcp", action="store_true", help="start no MCP server")
@@ -79,13 +108,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("sessions and context").add_argument
     setting = settings_of(add)
-    add("-c", "--continue", dest="newest", action="store_true", help="resume the folder's newest")
+    add(
+        "-c",
+        "--continue",
+        dest="newest",
+        action="store_true",
+        help="resume this folder's newest session",
+    )
     add("--resume", metavar="ID", help="resume a session; the start of its id will do")
     add("--fork", action="store_true", help="go on in a copy of the resumed session")
     add("--sessions", action="store_true", help="list this folder's sessions")
     add("--no-save", action="store_true", help="keep the ledger off the disk")
     setting(
-        "compact_budget", "--compact-budget", type=int, metavar="TOKENS", help="0 never compacts"
+        "compact_budget",
+        "--compact-budget",
+        type=int,
+        metavar="TOKENS",
+        help="compact the conversation at this size; 0 never does",
     )
     setting("instructions", "--no-instructions", action="store_false", help="skip AGENTS.md files")
 

@@ -2,19 +2,18 @@
 
 import argparse
 import shlex
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from flywheel_core.config.settings import Settings
-from flywheel_tui.cli import COMMANDS, load_command
+from flywheel_tui.cli import COMMANDS, actions_of, load_command, parsers
 from flywheel_tui.commands.flags import given_settings
 
-_EPILOG = """\
-add to the shell's start-up file, or save the output where the shell looks for completions:
-  bash   eval "$(flywheel completions bash)"
-  zsh    eval "$(flywheel completions zsh)"      (after compinit)
-  fish   flywheel completions fish | source"""
+EXAMPLES = """\
+eval "$(flywheel completions bash)"  # in ~/.bashrc
+eval "$(flywheel completions zsh)"   # in ~/.zshrc, after compinit
+flywheel completions fish | source   # in config.fish
+"""
 
 _BASH = """\
 _flywheel() {
@@ -84,36 +83,31 @@ class _Place:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = _EPILOG
-    parser.add_argument("shell", choices=("bash", "zsh", "fish"))
+    parser.add_argument("shell", choices=("bash", "zsh", "fish"), help="the shell to complete in")
 
 
 def run(args: argparse.Namespace) -> int:
-    bare = next(_places("flywheel", load_command("code")[1]))
+    bare = _place("flywheel", load_command("code")[1])
     places = [_Place(bare.name, COMMANDS, bare.flags, bare.values)]
     for name in COMMANDS:
-        places += _places(f"flywheel {name}", load_command(name)[1])
+        places += (_place(*found) for found in parsers(f"flywheel {name}", load_command(name)[1]))
     print({"bash": _bash, "zsh": _zsh, "fish": _fish}[args.shell](places))
     return 0
 
 
-def _places(name: str, parser: argparse.ArgumentParser) -> Iterator[_Place]:
-    place, below = _Place(name, {}, {}, {}), {}
+def _place(name: str, parser: argparse.ArgumentParser) -> _Place:
+    place = _Place(name, {word: summary for word, summary, _ in actions_of(parser)}, {}, {})
     # argparse has no public way to list what a parser takes.
     for action in parser._actions:
         if isinstance(action, argparse._SubParsersAction):
-            below = action.choices
-            summaries = {one.dest: one.help or "" for one in action._choices_actions}
-            place.words.update({word: summaries.get(word, "") for word in below})
-        elif not action.option_strings:
+            continue
+        if not action.option_strings:
             place.words.update(dict.fromkeys(_choices(action), ""))
         elif action.help != argparse.SUPPRESS:
             place.flags.update(dict.fromkeys(action.option_strings, action.help or ""))
             if action.nargs != 0:
                 place.values.update(dict.fromkeys(action.option_strings, _choices(action)))
-    yield place
-    for word, inner in below.items():
-        yield from _places(f"{name} {word}", inner)
+    return place
 
 
 def _choices(action: argparse.Action) -> list[str]:

@@ -17,6 +17,11 @@ from flywheel_core.config.settings import FIELDS, file_key
 from flywheel_core.model.text import inert
 from flywheel_core.workspace.project import Project
 
+EXAMPLES = """\
+flywheel config
+flywheel config --schema > settings.schema.json  # for your editor
+"""
+
 _VALUE_WIDTH = 28
 
 

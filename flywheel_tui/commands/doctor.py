@@ -30,6 +30,11 @@ from flywheel_core.version import VERSION
 from flywheel_core.workspace.project import Project
 from flywheel_core.workspace.workspace import Workspace
 
+EXAMPLES = """\
+flywheel doctor  # exits 1 if it finds a problem
+flywheel doctor --json
+"""
+
 Env = Mapping[str, str]
 
 _TOOLS = {

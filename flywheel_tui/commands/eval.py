@@ -17,15 +17,16 @@ from flywheel_tui.commands.flags import add_model_flags, given_settings, setting
 from flywheel_tui.modes.signals import on_signals
 from flywheel_tui.modes.wording import complain, say
 
-_EPILOG = """\
-examples:
-  flywheel eval humanevalfix-python.jsonl --out runs/a --model qwen3-coder:30b --jobs 2
-  flywheel eval my-tasks --out runs/b-1 --shard 1/4
-  flywheel eval --merge runs/b-* --out runs/b
-  flywheel eval --compare runs/a runs/b
+EXAMPLES = """\
+flywheel eval my-tasks --out runs/a --model qwen3-coder:30b --jobs 2
+flywheel eval my-tasks --out runs/b-1 --shard 1/4
+flywheel eval --merge runs/b-* --out runs/b
+flywheel eval --compare runs/a runs/b
+"""
 
-exit codes: 0 every task was scored, whatever the score; 1 no model answered, or the run
-is incomplete; 2 bad usage or input; 130 interrupted"""
+_EPILOG = """\
+exit codes: 0 every task was scored, whatever the score; 1 no model answered,
+or the run is incomplete; 2 bad usage or input; 130 interrupted"""
 _GO_ON = "Finished tasks are kept. The same command goes on from there."
 MOST_JOBS = 64
 

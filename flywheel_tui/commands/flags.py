@@ -22,16 +22,42 @@ def given_settings(args: argparse.Namespace) -> dict[str, Any]:
 
 def add_model_flags(parser: argparse.ArgumentParser) -> None:
     setting = settings_of(parser.add_argument_group("model").add_argument)
-    setting("provider", "--backend", "--provider", metavar="NAME", help="see `flywheel doctor`")
+    setting(
+        "provider",
+        "--backend",
+        "--provider",
+        metavar="NAME",
+        help="one that `flywheel doctor` lists",
+    )
     setting("model", "--model", metavar="ID", help="the model's id")
     setting("base_url", "--base-url", metavar="URL", help="the server's address")
-    setting("api_key", "--api-key", metavar="KEY", help="prefer `flywheel auth set`")
+    setting("api_key", "--api-key", metavar="KEY", help="the key; `flywheel auth set` is safer")
     setting("local_only", "--local-only", action="store_true", help="never call a hosted model")
-    setting("enable_extended_thinking", "--thinking", action="store_true", help="let it reason")
-    setting("effort", "--effort", metavar="LEVEL", help="low, medium, high, xhigh or max")
-    setting("max_tokens", "--max-tokens", type=int, metavar="N", help="the longest reply")
-    setting("temperature", "--temperature", type=float, metavar="T", help="for sampling")
-    setting("lean", "--lean", action=argparse.BooleanOptionalAction, help="for small models")
+    setting(
+        "enable_extended_thinking",
+        "--thinking",
+        action="store_true",
+        help="ask the model to think first",
+    )
+    setting(
+        "effort", "--effort", metavar="LEVEL", help="of thinking: low, medium, high, xhigh or max"
+    )
+    setting(
+        "max_tokens", "--max-tokens", type=int, metavar="N", help="the most tokens in one reply"
+    )
+    setting("temperature", "--temperature", type=float, metavar="T", help="for sampling, 0 to 2")
+    setting(
+        "lean",
+        "--lean",
+        action=argparse.BooleanOptionalAction,
+        help="a short prompt and fewer tools, for small models",
+    )
     setting("tool_calls", "--tool-calls", metavar="HOW", help="auto, native, text or schema")
-    setting("context_window", "--context-window", type=int, metavar="TOKENS", help="the window")
+    setting(
+        "context_window",
+        "--context-window",
+        type=int,
+        metavar="TOKENS",
+        help="the model's window, in place of the one looked up",
+    )
     setting("seed", "--seed", type=int, metavar="N", help="for sampling")

@@ -22,6 +22,17 @@ from flywheel_core.reports.transcript import entry_detail
 from flywheel_tui.commands.sessions import project_root
 from flywheel_tui.modes.wording import say
 
+EXAMPLES = """\
+flywheel ledger show                   # this folder's newest session
+flywheel ledger show 5db3 --entry 7    # one entry of another, in full
+flywheel ledger verify
+flywheel ledger export -o run.jsonl
+flywheel ledger verify run.jsonl       # on any machine
+flywheel ledger diff 5db3 a41c
+flywheel ledger erase 5db3 7 9
+flywheel ledger erase 5db3 --matching  # asks for the text, unseen
+"""
+
 _ID = (
     "the start of a session's id, with /N for its Nth subagent "
     "(default: this folder's newest, or else the newest of all)"
@@ -36,23 +47,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
     show.add_argument("--entry", type=int, metavar="N", help="show this one in full")
     show.set_defaults(action=_show)
 
-    verify = actions.add_parser("verify", help="exit 0, or 1 naming the first bad entry")
+    verify = actions.add_parser(
+        "verify", help="check a record: exit 0, or 1 naming the first bad entry"
+    )
     verify.add_argument("id", nargs="?", metavar="ID|FILE", help=f"an export, or {_ID}")
     verify.add_argument("--key", metavar="FINGERPRINT", help="the key that must have sealed FILE")
     verify.set_defaults(action=_verify)
 
     export = actions.add_parser("export", help="write a file that verifies on another machine")
     export.add_argument("id", nargs="?", metavar="ID", help=_ID)
-    export.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
+    export.add_argument("-o", "--output", metavar="FILE", help="in place of standard output")
     export.set_defaults(action=_export)
 
     diff = actions.add_parser("diff", help="say which settings differ between two sessions")
-    diff.add_argument("ids", nargs=2, metavar="ID")
+    diff.add_argument("ids", nargs=2, metavar="ID", help="the start of each session's id")
     diff.set_defaults(action=_diff)
 
     erase = actions.add_parser("erase", help="remove payloads, on the record")
-    erase.add_argument("id", metavar="ID")
-    erase.add_argument("entries", nargs="*", type=int, metavar="ENTRY")
+    erase.add_argument("id", metavar="ID", help="the start of a session's id")
+    erase.add_argument("entries", nargs="*", type=int, metavar="ENTRY", help="an entry's number")
     erase.add_argument(
         "--matching", action="store_true", help="all that hold a text read from stdin"
     )

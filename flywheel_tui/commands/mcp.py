@@ -25,6 +25,15 @@ from flywheel_core.workspace.project import Project
 from flywheel_tui.commands.config import load_here
 from flywheel_tui.modes.wording import complain, say
 
+EXAMPLES = """\
+flywheel mcp add db -e DB_NAME=shop -- db-server --read-only
+flywheel mcp add tracker --url https://mcp.example.com/mcp
+flywheel mcp login tracker
+flywheel mcp list
+flywheel mcp logout tracker
+flywheel mcp remove tracker
+"""
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", required=True)
@@ -39,7 +48,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     login = actions.add_parser("login", help="sign in to a server, in a browser")
     logout = actions.add_parser("logout", help="revoke and delete a server's tokens")
     for action in (add, remove, login, logout):
-        action.add_argument("name", metavar="NAME")
+        action.add_argument("name", metavar="NAME", help="your name for the server")
     for action in (add, remove):
         action.add_argument("--project", action="store_true", help="in this project's file")
     for action in (listing, login):
@@ -48,13 +57,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
         )
     logout.set_defaults(trust_project_mcp=False)
     # Unlike "*", this takes the words after any options, and leaves a second `--` in them.
-    add.add_argument("command", nargs=argparse.PARSER, metavar="COMMAND").required = False
+    starts = "the program that is the server, and its arguments"
+    add.add_argument(
+        "command", nargs=argparse.PARSER, metavar="COMMAND", help=starts
+    ).required = False
     add.add_argument("--url", help="the address of a Streamable HTTP server")
-    add.add_argument("-e", "--env", action="append", default=[], metavar="NAME=VALUE")
-    add.add_argument("-H", "--header", action="append", default=[], metavar="'NAME: VALUE'")
+    for flags, shape, meaning in (
+        (("-e", "--env"), "NAME=VALUE", "a variable for the program"),
+        (("-H", "--header"), "'NAME: VALUE'", "a header for the address"),
+    ):
+        add.add_argument(*flags, action="append", default=[], metavar=shape, help=meaning)
     for action in (add, login):
-        action.add_argument("--client-id", help="an OAuth client that you registered yourself")
-        action.add_argument("--callback-port", type=int, help="its port on localhost")
+        action.add_argument(
+            "--client-id", metavar="ID", help="an OAuth client that you registered yourself"
+        )
+        action.add_argument("--callback-port", type=int, metavar="N", help="its port on localhost")
     login.add_argument("--scope", default="", help="more scopes to ask for, between spaces")
     login.add_argument("--no-browser", action="store_true", help="only print the address to open")
 

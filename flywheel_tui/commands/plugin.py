@@ -13,27 +13,45 @@ from flywheel_core.model.errors import ConfigError
 from flywheel_core.model.text import count, one_line
 from flywheel_tui.modes.wording import complain, say, view_words
 
+EXAMPLES = """\
+flywheel plugin marketplace add anthropics/claude-plugins-official
+flywheel plugin search commit
+flywheel plugin install commit-commands@claude-plugins-official
+flywheel plugin install ./my-plugin
+flywheel plugin list
+flywheel plugin update
+flywheel plugin remove commit-commands
+flywheel plugin marketplace list
+flywheel plugin marketplace update
+flywheel plugin marketplace remove claude-plugins-official
+"""
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", required=True)
     install = actions.add_parser("install", help="show what a plugin adds, then install it")
-    install.add_argument("source", metavar="FOLDER|GIT-URL|NAME@MARKETPLACE")
+    install.add_argument(
+        "source", metavar="SOURCE", help="a folder, a git URL[#REF] or NAME[@MARKETPLACE]"
+    )
     update = actions.add_parser("update", help="show what changed in plugins, then update them")
-    update.add_argument("name", nargs="?", help="one plugin instead of all")
+    update.add_argument("name", nargs="?", metavar="NAME", help="one plugin instead of all")
     for asking in (install, update):
         asking.add_argument("-y", "--yes", action="store_true", help="do not ask")
     listing = actions.add_parser("list", help="list the installed plugins")
-    listing.add_argument("name", nargs="?", help="show all that this one adds")
-    actions.add_parser("remove", help="delete a plugin and its data").add_argument("name")
+    listing.add_argument("name", nargs="?", metavar="NAME", help="show all that this one adds")
+    remove = actions.add_parser("remove", help="delete a plugin and its data")
+    remove.add_argument("name", metavar="NAME", help="as `flywheel plugin list` names it")
     search = actions.add_parser("search", help="find plugins in your marketplaces")
-    search.add_argument("words", nargs="*")
+    search.add_argument("words", nargs="*", metavar="WORD", help="an entry must mention each")
     market = actions.add_parser("marketplace", help="add, list, update or remove catalogues")
     steps = market.add_subparsers(dest="step", required=True)
     add = steps.add_parser("add", help="add a catalogue; this installs nothing")
-    add.add_argument("source", metavar="FOLDER|GIT-URL|OWNER/REPO")
+    add.add_argument("source", metavar="SOURCE", help="a folder, a git URL[#REF] or OWNER/REPO")
     steps.add_parser("list", help="list the catalogues")
-    steps.add_parser("update", help="fetch catalogues again").add_argument("name", nargs="?")
-    steps.add_parser("remove", help="forget a catalogue; its plugins stay").add_argument("name")
+    refresh = steps.add_parser("update", help="fetch catalogues again")
+    refresh.add_argument("name", nargs="?", metavar="NAME", help="one catalogue instead of all")
+    forget = steps.add_parser("remove", help="forget a catalogue; its plugins stay")
+    forget.add_argument("name", metavar="NAME", help="the catalogue's name")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -9,10 +9,15 @@ import msgspec
 from flywheel_core.config.home import find_home
 from flywheel_core.reports.scope import scope_report
 
+EXAMPLES = """\
+flywheel report scope
+flywheel report scope --since 2026-12-01 --json
+"""
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     reports = parser.add_subparsers(dest="report", required=True, metavar="REPORT")
-    scope = reports.add_parser("scope", help="each call that was refused, and what caught it")
+    scope = reports.add_parser("scope", help="list each call that was refused, and what caught it")
     scope.add_argument("--since", type=_day, metavar="YYYY-MM-DD", help="from this day on")
     scope.add_argument("--json", action="store_true", help="print one JSON object")
 

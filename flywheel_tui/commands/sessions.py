@@ -13,17 +13,26 @@ from flywheel_core.reports.sessions import sessions_table
 from flywheel_core.workspace.project import Project
 from flywheel_tui.modes.wording import columns
 
+EXAMPLES = """\
+flywheel sessions
+flywheel sessions list --all
+flywheel sessions delete 5db3
+flywheel sessions prune --older-than 30
+"""
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--all", action="store_true", help="list the sessions of every folder")
     actions = parser.add_subparsers(dest="action")
     actions.add_parser("list", help="list sessions (the default)").add_argument(
-        "--all", action="store_true", help="of every folder"
+        "--all", action="store_true", default=argparse.SUPPRESS, help="of every folder"
     )
     delete = actions.add_parser("delete", help="delete a session and its undo history")
-    delete.add_argument("id", metavar="ID")
+    delete.add_argument("id", metavar="ID", help="the start of its id")
     prune = actions.add_parser("prune", help="delete old sessions, of every folder")
-    prune.add_argument("--older-than", type=float, required=True, metavar="DAYS")
+    prune.add_argument(
+        "--older-than", type=float, required=True, metavar="DAYS", help="since each was last used"
+    )
 
 
 def run(args: argparse.Namespace) -> int:

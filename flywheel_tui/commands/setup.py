@@ -19,6 +19,12 @@ from flywheel_tui.commands.config import load_here, warn
 from flywheel_tui.modes.asking import terminal_asker
 from flywheel_tui.modes.wording import complain, say
 
+EXAMPLES = """\
+flywheel setup          # pick a provider, a key and a model
+flywheel setup --provider anthropic
+flywheel setup --local  # get a model that fits this machine
+"""
+
 _BAR = 30
 
 

@@ -13,9 +13,17 @@ from flywheel_core.session import Options, Session
 from flywheel_tui.modes.asking import terminal_asker
 from flywheel_tui.modes.wording import complain, say, view_words
 
+EXAMPLES = """\
+flywheel undo                   # again goes further back
+flywheel undo --redo
+flywheel undo 5db3 --keep-mine  # of another session
+"""
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("id", nargs="?", default="", metavar="ID", help="another session")
+    parser.add_argument(
+        "id", nargs="?", default="", metavar="ID", help="a session other than the newest"
+    )
     parser.add_argument("--redo", action="store_true", help="take back the latest undo")
     conflicts = parser.add_mutually_exclusive_group()
     for flag, what in (("--force", "overwrite"), ("--keep-mine", "leave")):

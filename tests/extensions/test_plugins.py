@@ -6,6 +6,7 @@ import threading
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from flywheel_core.extensions import copying
 from flywheel_core.extensions.fetching import check_origin
@@ -286,7 +287,7 @@ def test_no_entry_reaches_outside_its_marketplace(home, tmp_path, source, messag
 def test_a_marketplace_from_elsewhere_cannot_name_a_local_repository(home, tmp_path):
     entry = {"name": "kit", "source": {"source": "url", "url": tmp_path.as_uri()}}
     shop = market(home, tmp_path / "shop", entry)
-    remote = type(shop)(**vars(shop) | {"listed": Listed(Origin(url="https://example.invalid/a"))})
+    remote = replace(shop, listed=Listed(Origin(url="https://example.invalid/a")))
     with pytest.raises(ConfigError, match="on this machine"):
         remote.origin_of(shop.entries["kit"])
 

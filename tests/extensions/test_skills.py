@@ -1,7 +1,7 @@
 import re
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from flywheel_core.extensions.places import find_files
 from flywheel_core.extensions.skills import LIST_BYTES, load_skills

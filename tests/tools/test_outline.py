@@ -1,7 +1,7 @@
-import dataclasses
 import random
 
 import pytest
+from msgspec.structs import replace
 
 from flywheel_core.model.errors import ToolError
 from flywheel_core.tools.grammars import grammar_of
@@ -147,7 +147,7 @@ async def test_a_folder_leaves_out_what_is_ignored_hidden_or_linked(bench, proje
 async def test_detail_gives_way_before_the_room_runs_out(bench, project):
     many = "".join(f"def f{n}(a_long_argument, and_another): ...\n" for n in range(60))
     plant(project, {f"{n:02}.py": many for n in range(20)})
-    bench.context = dataclasses.replace(bench.context, room=1500)
+    bench.context = replace(bench.context, room=1500)
 
     file, folder = await bench.text("outline", path="00.py"), await bench.text("outline")
 

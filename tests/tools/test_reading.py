@@ -1,5 +1,4 @@
 import base64
-import dataclasses
 import hashlib
 import os
 import random
@@ -8,6 +7,7 @@ import tracemalloc
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from flywheel_core.model.errors import ToolError
 from flywheel_core.tools.base import OUTPUT_LIMIT
@@ -57,7 +57,7 @@ async def test_following_the_pages_gives_every_line_once(bench, project, seed):
 
 async def test_a_small_window_gets_shorter_pages(bench, project):
     plant(project, {"f": "x" * 3_000 + "\n" + "line\n" * 900})
-    bench.context = dataclasses.replace(bench.context, room=1_500)
+    bench.context = replace(bench.context, room=1_500)
     page = await bench.text("read_file", path="f")
     assert len(page) <= 1_500 and page.endswith("for more.]")
     assert len(await bench.text("grep", pattern="line")) <= 1_500

@@ -1,9 +1,10 @@
 """The conversation as the model sees it: a fold over the ledger."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
 
 import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from flywheel_core.model import entries as e
 from flywheel_core.model.messages import (
@@ -22,8 +23,7 @@ _DROPPED = "[Old output dropped to save room. Call the tool again if you need it
 _LOST = "This result is not on the record."
 
 
-@dataclass(frozen=True)
-class Item:
+class Item(Struct, frozen=True):
     seq: int
     message: Message
     tokens: int

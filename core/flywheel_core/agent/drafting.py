@@ -11,6 +11,7 @@ from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 from flywheel_core.model.errors import ToolError
+from flywheel_core.model.patterns import regex
 from flywheel_core.model.text import count, one_line
 from flywheel_core.tools import pages
 from flywheel_core.workspace.listing import list_files
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 _LARGEST_MANIFEST = 2**20
 _MOST_FOLDERS = 12
 _TASKS = ("install", "setup", "build", "dev", "start", "run", "test", "check", "lint", "typecheck")
-_TASK = re.compile(f"(?:{'|'.join(_TASKS)}|format|fmt)")
+_TASK = regex(f"(?:{'|'.join(_TASKS)}|format|fmt)")
 _LANGUAGES = {
     suffix: language
     for language, suffixes in {
@@ -52,15 +53,13 @@ _PYTHON_TOOLS = {
     "black": ("black .", ()),
 }
 _NODE_LOCKS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun", "bun.lockb": "bun"}
-_GUIDES = re.compile(
+_GUIDES = regex(
     r"contributing(\.\w+)?|\.editorconfig|\.prettierrc.*|\.eslintrc.*|eslint\.config\.\w+"
     r"|biome\.jsonc?|\.?rustfmt\.toml|\.clang-format|\.golangci\.\w+|\.rubocop\.yml|\.cursorrules"
     r"|\.github/(contributing|copilot-instructions)\.md",
     re.IGNORECASE,
 )
-_CI = re.compile(
-    r"\.github/workflows/[^/]+\.ya?ml|\.gitlab-ci\.yml|\.circleci/config\.yml|\.ci/run"
-)
+_CI = regex(r"\.github/workflows/[^/]+\.ya?ml|\.gitlab-ci\.yml|\.circleci/config\.yml|\.ci/run")
 
 
 def draft(project: Project, env: Mapping[str, str]) -> str:

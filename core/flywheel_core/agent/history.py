@@ -1,13 +1,12 @@
 """What can be undone and redone: a fold over the ledger's `changes` entries."""
 
-from dataclasses import dataclass, field
+from msgspec import Struct, field
 
 from flywheel_core.model import entries as e
 from flywheel_core.model.changes import ChangeSet, DiffScope
 
 
-@dataclass
-class Step:
+class Step(Struct):
     """What one undo takes back: a turn's changes, a revert or a redo."""
 
     key: int

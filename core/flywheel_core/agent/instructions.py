@@ -6,13 +6,15 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from flywheel_core.agent.prose import references
 from flywheel_core.model.entries import Source
 from flywheel_core.model.errors import ToolError
+from flywheel_core.model.patterns import regex
 from flywheel_core.model.text import storable
 from flywheel_core.tools import pages
 from flywheel_core.tools.paths import is_hidden
@@ -30,11 +32,10 @@ LARGEST_FILE = 2**20
 _MOST_NOTICES = 10
 _HOME = "~flywheel"
 _CUT = "\n[The rest of this file was cut.]"
-_LIKE_A_FILE = re.compile(r"(?:\.{1,2}/|~/).+|.+\.(?:md|txt)", re.IGNORECASE)
+_LIKE_A_FILE = regex(r"(?:\.{1,2}/|~/).+|.+\.(?:md|txt)", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Instructions:
+class Instructions(Struct, frozen=True):
     text: str
     files: tuple[Source, ...]
     notices: tuple[str, ...]

@@ -5,15 +5,16 @@ from __future__ import annotations
 import asyncio
 import hashlib
 import os
-import re
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from flywheel_core.agent.prose import references
 from flywheel_core.model.actions import Target
 from flywheel_core.model.entries import Attachment
 from flywheel_core.model.errors import ToolError
+from flywheel_core.model.patterns import regex
 from flywheel_core.tools import pages
 
 if TYPE_CHECKING:
@@ -25,13 +26,12 @@ ATTACHMENT_BYTES = 64 * 1024
 
 _MOST_LOOKED_UP = 200
 _MOST_NOTICES = 8
-_RANGE = re.compile(r"(.+):(\d{1,12})(?:-(\d{1,12}))?")
-_LIKE_A_FILE = re.compile(r"(?:\.{0,2}/|~/).+|(?:[^(]*/[^(]*|[\w -]+)\.[a-z0-9]{1,4}(?::[\d-]+)?")
+_RANGE = regex(r"(.+):(\d{1,12})(?:-(\d{1,12}))?")
+_LIKE_A_FILE = regex(r"(?:\.{0,2}/|~/).+|(?:[^(]*/[^(]*|[\w -]+)\.[a-z0-9]{1,4}(?::[\d-]+)?")
 """Worth a notice when it is missing, unlike @someone, @scope/package or @app.route."""
 
 
-@dataclass(frozen=True)
-class _Mention:
+class _Mention(Struct, frozen=True):
     target: Target
     lines: tuple[int, int] | None
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import msgspec
+from msgspec import Struct, field
 
 from flywheel_core.agent.context import estimate_tokens
 from flywheel_core.agent.lean import LEAN_SYSTEM, is_lean, lean_tools
@@ -19,8 +19,7 @@ if TYPE_CHECKING:
     from flywheel_core.tools.base import AnyTool
 
 
-@dataclass(frozen=True)
-class Material:
+class Material(Struct, frozen=True):
     """Read once for a conversation, so that requests keep their prefix."""
 
     tools: tuple[AnyTool, ...] = ()
@@ -33,8 +32,7 @@ class Material:
     """The hash of each definition, by name, as for skills."""
 
 
-@dataclass(frozen=True)
-class Preamble:
+class Preamble(Struct, frozen=True):
     material: Material = field(default_factory=Material)
     shape: object = None
     """What else it depends on. It is put together again when that changes."""

@@ -2,12 +2,12 @@
 
 import re
 
-_FENCE = re.compile(r"\s*(`{3,}(?=[^`]*$)|~{3,})")
-_SPAN = re.compile(r"``[^`]+``|`[^`]+`")
-_REFERENCE = re.compile(
-    r'(?<![^\s(\[，。、：（])@(?:"([^"\n]+)"(\S*)|((?:\\ |[^\s，。、；！？）])+))'
-)
-_DECORATED = re.compile(r"\s*(?:def|class|async|public|private|protected|static|export|func?) ")
+from flywheel_core.model.patterns import regex
+
+_FENCE = regex(r"\s*(`{3,}(?=[^`]*$)|~{3,})")
+_SPAN = regex(r"``[^`]+``|`[^`]+`")
+_REFERENCE = regex(r'(?<![^\s(\[，。、：（])@(?:"([^"\n]+)"(\S*)|((?:\\ |[^\s，。、；！？）])+))')
+_DECORATED = regex(r"\s*(?:def|class|async|public|private|protected|static|export|func?) ")
 _LONGEST_PATH = 4_096
 _PUNCTUATION = ".,;:!?)]}'\"*"
 

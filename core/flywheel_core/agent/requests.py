@@ -1,6 +1,6 @@
 """Putting the user's words, and what they mention, on the record."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from flywheel_core.agent.runtime import Runtime
 from flywheel_core.model.actions import Action, Target
@@ -11,8 +11,7 @@ from flywheel_core.model.messages import ToolCall
 from flywheel_core.model.text import storable
 
 
-@dataclass(frozen=True)
-class UserRequest:
+class UserRequest(Struct, frozen=True):
     text: str
     attachments: tuple[Attachment, ...] = ()
     snippets: tuple[str, ...] = ()

@@ -1,8 +1,9 @@
 """What the user's and the project's files configure, read together."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from flywheel_core.agent.options import Options
 from flywheel_core.config.loader import Loaded, load_settings
@@ -13,8 +14,7 @@ from flywheel_core.model.text import storable
 from flywheel_core.workspace.project import Project
 
 
-@dataclass(frozen=True)
-class Setup:
+class Setup(Struct, frozen=True):
     loaded: Loaded
     project: Project
     rules: Rules

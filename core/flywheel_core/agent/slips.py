@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 from msgspec.structs import replace
 
 from flywheel_core.model.messages import Json, ToolCall
+from flywheel_core.model.patterns import regex
 from flywheel_core.tools.base import AnyTool
 
 _TOOL_NAMES = {
@@ -28,7 +29,7 @@ _ARGUMENT_NAMES = {
     "pattern": "regex query",
     "offset": "start_line",
 }
-_NAMESPACE = re.compile(r"^(?:functions?|tools?|default_api)[.:]")
+_NAMESPACE = regex(r"^(?:functions?|tools?|default_api)[.:]")
 _WRAPPERS = ("arguments", "args", "parameters", "input")
 _LONGEST = 100
 

@@ -1,8 +1,8 @@
 """The tokens that providers reported: a fold over the ledger."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 
+from msgspec import Struct, field
 from msgspec.structs import astuple
 
 from flywheel_core.model import entries as e
@@ -10,8 +10,7 @@ from flywheel_core.model.delegated import Delegated, Spent
 from flywheel_core.model.messages import Usage
 
 
-@dataclass
-class ModelSpend:
+class ModelSpend(Struct):
     local: bool
     counted: list[Usage] = field(default_factory=list)
     uncounted: int = 0

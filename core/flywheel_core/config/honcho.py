@@ -20,6 +20,7 @@ import msgspec
 from flywheel_core.config.memory import newest
 from flywheel_core.config.settings import Memory
 from flywheel_core.model.events import Notice, Publish
+from flywheel_core.model.patterns import regex
 from flywheel_core.model.text import one_line
 from flywheel_core.workspace.git import Git, GitError
 from flywheel_core.workspace.project import git_folder
@@ -33,7 +34,7 @@ SECONDS = 3.0
 _PAGE = 100
 _LARGEST_REPLY = 4 * 2**20
 _PROFILE_CHARACTERS = 4_000
-_ID = re.compile(r"[A-Za-z0-9_-]{1,100}")
+_ID = regex(r"[A-Za-z0-9_-]{1,100}")
 
 
 class _Message(msgspec.Struct):

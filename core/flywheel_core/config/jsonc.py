@@ -5,25 +5,27 @@ import os
 import re
 import stat
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.patterns import regex
 from flywheel_core.model.text import one_line
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 16
 
 # An unclosed string or comment matches too, so that one pass is enough for any text.
-_TOKEN = re.compile(
+_TOKEN = regex(
     r"""(?P<comment>//[^\r\n]*|/\*.*?\*/)|/\*.*
     |"(?:[^"\\\r\n]|\\[^\r\n])*+(?P<closed>")?
     |[^\s\ufeff{}\[\]:,"/]+|[^\s\ufeff]""",
     re.VERBOSE | re.DOTALL,
 )
-_NEWLINE = re.compile(r"\r\n?|\n")
+_NEWLINE = regex(r"\r\n?|\n")
 
 _FIXES = {
     "Expecting ',' delimiter": "A comma or a closing bracket is missing before it.",
@@ -49,8 +51,7 @@ class Member(NamedTuple):
     comma: int | None
 
 
-@dataclass(frozen=True)
-class Document:
+class Document(Struct, frozen=True, dict=True):
     """One reading of a file, so that what is hashed is what was parsed."""
 
     path: Path

@@ -3,12 +3,12 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
 from functools import cache
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import msgspec
+from msgspec import Struct, field
 
 from flywheel_core.config.home import expand_user
 from flywheel_core.config.jsonc import Document
@@ -32,8 +32,7 @@ _WORDS = {"int": "a whole number", "float": "a number", "str": "text", "bool": "
 _WORDS |= {"array": "a list", "object": "an object"}
 
 
-@dataclass
-class Layer:
+class Layer(Struct):
     values: dict[str, Any] = field(default_factory=dict)
     """By field name. The values are plain data, as a file spells them."""
     sources: dict[str, str] = field(default_factory=dict)
@@ -105,8 +104,7 @@ def _fields(shape: type[msgspec.Struct]) -> dict[str, msgspec.structs.FieldInfo]
     return {info.encode_name: info for info in fields if info.name != "from_home"}
 
 
-@dataclass
-class _Checker:
+class _Checker(Struct):
     """Walks a value beside its type, since msgspec's own errors do not say which map entry."""
 
     where: Callable[..., str]

@@ -15,8 +15,9 @@ from urllib.parse import unquote
 
 from flywheel_core.config.home import user_folder
 from flywheel_core.model.errors import ToolError
+from flywheel_core.model.patterns import regex
 
-TOKEN = re.compile(r"\[masked-secret:[0-9a-f]{8}\]")
+TOKEN = regex(r"\[masked-secret:[0-9a-f]{8}\]")
 
 SHORTEST = 8
 """A shorter value would turn up in ordinary text by chance."""
@@ -60,17 +61,17 @@ _CONTEXT = 1
 
 _BEGIN = "-----BEGIN "
 _BLOCK = r"[A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
-_BASE64_RUN = re.compile(r"(?<!\\)[A-Za-z0-9+/=]+")
+_BASE64_RUN = regex(r"(?<!\\)[A-Za-z0-9+/=]+")
 
-_SECRET_WORD = re.compile(
+_SECRET_WORD = regex(
     r"(?:^|_)(?:KEY|KEYS|PAT|PASS|AUTH|DSN|COOKIE|CREDENTIALS?|SECRETS)(?:_|$)|_PWD$"
     r"|(?:APIKEY|ACCESSKEY|SECRETKEY|PRIVATEKEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE)(?:_|$)"
 )
-_ABOUT_A_SECRET = re.compile(
+_ABOUT_A_SECRET = regex(
     r"_(?:FILE|PATH|DIR|SOCK|URL|URI|HOST|NAME|USER|USERNAME|TYPE|MODE|METHOD|ENV|LIMIT)$"
     r"|PUBLIC|^GIT_CONFIG_KEY_"
 )
-_URL_PASSWORD = re.compile(r"://[^\s:/@]{0,200}:([^\s/@]{1,400})@")
+_URL_PASSWORD = regex(r"://[^\s:/@]{0,200}:([^\s/@]{1,400})@")
 _REGISTRY_FILES = (
     ".npmrc .yarnrc.yml .bunfig.toml .config/pnpm/rc .config/pip/pip.conf .pip/pip.conf "
     ".config/uv/uv.toml .m2/settings.xml .gradle/gradle.properties"
@@ -79,11 +80,11 @@ _REGISTRY_FILES = (
 _REGISTRY_SECRET = (
     r"""(?i)(?:token|password|_auth|authident)"?(?:[ \t]*[=:][ \t]*["']?|>)([^\s"'<$][^\s"'<]*)"""
 )
-_ORDINARY = re.compile(
+_ORDINARY = regex(
     r"[a-z]{1,11}|[A-Z][a-z]{1,10}|\d{1,11}|-----.*-----"
     r"|[~.]{0,2}/[^A-Z]*|[~.]{0,2}/[^.]*\..*|[A-Za-z]:\\.*"
 )
-_PLACEHOLDER_WORD = re.compile(
+_PLACEHOLDER_WORD = regex(
     "(?:sk|no|not|needed|required|none|api|key|token|secret|password|test|dummy|fake|example"
     "|placeholder|change|me|your|my|here|lm|studio|local|development|production|123)"
 )

@@ -10,6 +10,7 @@ from pathlib import Path
 from flywheel_core.config.home import private_dir, write_private
 from flywheel_core.config.locks import locked
 from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.patterns import regex
 from flywheel_core.model.text import count, storable
 
 PROMPT_LINES = 200
@@ -19,8 +20,8 @@ LARGEST_FILE = 4 * 2**20
 
 _VERSION = "1"
 _HEADER = f"<!-- flywheel.memory/v{_VERSION}: one note a line, the newest last. -->"
-_DECLARED = re.compile(r"<!--\s*flywheel\.memory/v(\d+)")
-_BULLET = re.compile(r"[-*+](?:\s+|$)")
+_DECLARED = regex(r"<!--\s*flywheel\.memory/v(\d+)")
+_BULLET = regex(r"[-*+](?:\s+|$)")
 _LOCK_SECONDS = 10
 
 _Lines = list[str]

@@ -9,13 +9,14 @@ import msgspec
 
 from flywheel_core.config.settings import CONNECTION, Settings, file_key
 from flywheel_core.model.actions import MODES
+from flywheel_core.model.patterns import regex
 from flywheel_core.model.text import inert
 
 # A model's id can become part of an address or a command line, and Ollama sends a "cloud" model's
 # work off the machine.
-_PLAIN_MODEL = re.compile(r"(?!.*(\.\.|cloud))\w[\w.:/@-]{0,199}", re.ASCII | re.IGNORECASE)
-_SECRET_NAME = re.compile(r"(key|token|secret|password|authorization)$", re.IGNORECASE)
-_URL_SECRET = re.compile(r"(?<=://)[^/\s@?#\\]+(?=@)|(?<=[?&]key=)[^&\s]+")
+_PLAIN_MODEL = regex(r"(?!.*(\.\.|cloud))\w[\w.:/@-]{0,199}", re.ASCII | re.IGNORECASE)
+_SECRET_NAME = regex(r"(key|token|secret|password|authorization)$", re.IGNORECASE)
+_URL_SECRET = regex(r"(?<=://)[^/\s@?#\\]+(?=@)|(?<=[?&]key=)[^&\s]+")
 
 
 def _always(new: object, old: object) -> bool:

@@ -6,10 +6,10 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from flywheel_core.agent.slips import mend_call
@@ -37,8 +37,7 @@ HIDE = "FLYWHEEL_HIDE"
 _KEPT_OUTPUT = 2000
 
 
-@dataclass(frozen=True)
-class Conditions:
+class Conditions(Struct, frozen=True):
     """What is the same for every task of a run."""
 
     flags: Mapping[str, object]
@@ -50,8 +49,7 @@ class Conditions:
     scratch_prefix: str
 
 
-@dataclass(frozen=True)
-class Attempt:
+class Attempt(Struct, frozen=True):
     outcome: Outcome
     ledger: bytes
     harness: Json

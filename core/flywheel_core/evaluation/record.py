@@ -4,7 +4,6 @@ import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -74,8 +73,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
         return self.status == "done" and not self.passed
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(Struct, frozen=True):
     folder: Path
     plan: Plan
 

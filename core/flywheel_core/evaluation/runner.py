@@ -3,12 +3,12 @@
 import asyncio
 import tempfile
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from hashlib import sha256
 from os import fsencode
 from pathlib import Path
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from flywheel_core.config.home import find_home
@@ -43,8 +43,7 @@ _OF_THE_MODEL = (
 """What else is taken from the user's settings. All the rest has its default, or a flag."""
 
 
-@dataclass(frozen=True)
-class Evaluation:
+class Evaluation(Struct, frozen=True):
     source: Path
     folder: Path
     flags: Mapping[str, object]

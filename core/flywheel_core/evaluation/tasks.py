@@ -5,12 +5,12 @@ import re
 import shutil
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from hashlib import file_digest, sha256
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
+from msgspec import Struct
 
 from flywheel_core.config.jsonc import read_document
 from flywheel_core.model.errors import ConfigError
@@ -44,8 +44,7 @@ except SystemExit:
 """
 
 
-@dataclass(frozen=True)
-class Task:
+class Task(Struct, frozen=True):
     name: str
     request: str
     files: Files

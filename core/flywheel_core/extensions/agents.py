@@ -2,28 +2,29 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from hashlib import sha256
 from pathlib import Path
+
+from msgspec import Struct
 
 from flywheel_core.extensions.claude_names import MODEL_ALIASES, claude_tools, our_tools
 from flywheel_core.extensions.frontmatter import Document
 from flywheel_core.extensions.places import Found, find_files, spell_name
 from flywheel_core.extensions.prompts import LONGEST_DESCRIPTION
 from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.patterns import regex
 from flywheel_core.model.text import one_line, storable
 from flywheel_core.workspace.project import Project
 
 _LOOKING = ("read_file", "list_dir", "glob", "grep", "outline")
 _READ_ONLY = {*_LOOKING, "web_fetch", "web_search", "todo", "skill", "ask_user"}
 _DELEGATING = ("task", "tasks")
-_MODEL_ID = re.compile(r"\w[\w.:/@+\[\]-]{0,199}")
+_MODEL_ID = regex(r"\w[\w.:/@+\[\]-]{0,199}")
 _LONGEST_NAME = 80
 
 
-@dataclass(frozen=True)
-class Agent:
+class Agent(Struct, frozen=True):
     name: str
     description: str
     prompt: str
@@ -67,8 +68,7 @@ EXPLORE = Agent(
 )
 
 
-@dataclass(frozen=True)
-class Agents:
+class Agents(Struct, frozen=True):
     items: tuple[Agent, ...]
     """Strongest first."""
     notices: tuple[str, ...] = ()

@@ -8,11 +8,12 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from flywheel_core.config.home import private_dir, write_private
 from flywheel_core.config.jsonc import read_document
@@ -21,14 +22,14 @@ from flywheel_core.extensions.claude_rules import RuleVerdict, claude_rules
 from flywheel_core.extensions.folders import MAX_ENTRIES, markdown_files, real, skill_files, walk
 from flywheel_core.extensions.frontmatter import Document, read_markdown
 from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.patterns import regex
 
 LARGEST_SKILL = 64 * 1024 * 1024
-_NUMBERED = re.compile(r"\$(?:ARGUMENTS\[)?\d")
-_SECRET_FILE = re.compile(r"(?i)(credentials?|secrets?|token)(\.json|\.ya?ml)?|.*\.(pem|key|env)")
+_NUMBERED = regex(r"\$(?:ARGUMENTS\[)?\d")
+_SECRET_FILE = regex(r"(?i)(credentials?|secrets?|token)(\.json|\.ya?ml)?|.*\.(pem|key|env)")
 
 
-@dataclass(frozen=True)
-class Item:
+class Item(Struct, frozen=True):
     kind: str
     name: str
     target: Path
@@ -39,8 +40,7 @@ class Item:
     bundled: tuple[Path, ...] = ()
 
 
-@dataclass(frozen=True)
-class Import:
+class Import(Struct, frozen=True):
     items: tuple[Item, ...]
     """Those that the home does not have yet."""
     rules: tuple[tuple[RuleVerdict, str], ...]

@@ -15,15 +15,14 @@ from flywheel_core.extensions.copying import check_size
 from flywheel_core.extensions.folders import inside
 from flywheel_core.extensions.installed import Origin
 from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.patterns import regex
 from flywheel_core.model.text import one_line
 from flywheel_core.workspace.git import Committed, Git, GitError
 
 _HOST = r"(?:\w[\w.-]*@)?(?:\w[\w.-]*|\[[0-9a-fA-F:]+\])"
-_REMOTE = re.compile(
-    rf"(?:https?|ssh)://{_HOST}(?::\d+)?/\S+|(?=[^:]*[@.]){_HOST}:(?!//)[\w~./]\S*"
-)
-_REF = re.compile(r"\w[\w./@+-]{0,200}")
-_COMMIT = re.compile(r"[0-9a-f]{40}")
+_REMOTE = regex(rf"(?:https?|ssh)://{_HOST}(?::\d+)?/\S+|(?=[^:]*[@.]){_HOST}:(?!//)[\w~./]\S*")
+_REF = regex(r"\w[\w./@+-]{0,200}")
+_COMMIT = regex(r"[0-9a-f]{40}")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _SIGN_IN = ("GIT_ASKPASS", "GIT_SSH", "GIT_SSH_COMMAND", "GIT_SSL_CAINFO", "GIT_SSL_CAPATH")
 _SETTINGS = {

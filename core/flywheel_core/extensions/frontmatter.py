@@ -11,18 +11,19 @@ from typing import Any
 from msgspec import Struct
 
 from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.patterns import regex
 from flywheel_core.model.text import one_line
 
 MAX_BYTES = 1024 * 1024
 MAX_HEADER = 32 * 1024
 MAX_DEPTH = 12
 
-_OPENING = re.compile(r"\s*^---[ \t]*$\n?", re.MULTILINE)
-_CLOSING = re.compile(r"^---[ \t]*$\n?", re.MULTILINE)
-_KEY = re.compile(r"""(["']?)(\w[\w.-]*)\1[ \t]*:(?=\s|$)""")
-_QUOTED = re.compile(r""""([^"\\]*)"|'([^']*)'""")
-_COMMENT = re.compile(r"(?:^|\s)#")
-_NAME = re.compile(r"[^\s,(]+(?:\([^)]*\)?)?")
+_OPENING = regex(r"\s*^---[ \t]*$\n?", re.MULTILINE)
+_CLOSING = regex(r"^---[ \t]*$\n?", re.MULTILINE)
+_KEY = regex(r"""(["']?)(\w[\w.-]*)\1[ \t]*:(?=\s|$)""")
+_QUOTED = regex(r""""([^"\\]*)"|'([^']*)'""")
+_COMMENT = regex(r"(?:^|\s)#")
+_NAME = regex(r"[^\s,(]+(?:\([^)]*\)?)?")
 _YES, _NO = ("true", "yes", "on"), ("false", "no", "off")
 
 

@@ -5,9 +5,10 @@ import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
+
+from msgspec import Struct
 
 from flywheel_core.config.home import private_dir, updating
 from flywheel_core.extensions.copying import copy_plugin, digest, fingerprints
@@ -40,8 +41,7 @@ from flywheel_core.model.text import count, one_line, storable
 _MOST_CHANGES = 60
 
 
-@dataclass(frozen=True)
-class Wanted:
+class Wanted(Struct, frozen=True):
     origin: Origin
     name: str = ""
     """Empty when the plugin's own files will say."""
@@ -49,8 +49,7 @@ class Wanted:
     entry: Entry | None = None
 
 
-@dataclass(frozen=True)
-class Offer:
+class Offer(Struct, frozen=True):
     home: Path
     plugin: Plugin
     """The copy that is waiting to be moved in."""

@@ -6,7 +6,6 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +19,14 @@ from flywheel_core.extensions.folders import inside, real
 from flywheel_core.extensions.installed import Origin
 from flywheel_core.extensions.plugin import checked_name
 from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.patterns import regex
 from flywheel_core.model.text import one_line, storable
 
 CATALOGUE = ".claude-plugin/marketplace.json"
 MAX_BYTES = 4 * 1024 * 1024
 
 _MOST_NOTICES = 10
-_GITHUB = re.compile(r"\w[\w-]*/[\w.-]+")
+_GITHUB = regex(r"\w[\w-]*/[\w.-]+")
 
 
 class Listed(Struct, frozen=True):
@@ -38,8 +38,7 @@ class _Store(Struct, frozen=True):
     marketplaces: dict[str, Listed]
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(Struct, frozen=True):
     name: str
     fields: dict[str, Any]
     index: int
@@ -53,8 +52,7 @@ class Entry:
         return any(word.casefold() in str(self.fields.get(key, "")).casefold() for key in keys)
 
 
-@dataclass(frozen=True)
-class Marketplace:
+class Marketplace(Struct, frozen=True):
     name: str
     listed: Listed
     root: Path

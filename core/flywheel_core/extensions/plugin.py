@@ -1,7 +1,6 @@
 """What a folder in the shape of a Claude Code plugin adds."""
 
 import os
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from msgspec import Struct
 from flywheel_core.config import jsonc
 from flywheel_core.extensions.folders import inside, markdown_files, skill_files
 from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.patterns import regex
 from flywheel_core.model.text import one_line
 
 MANIFEST = ".claude-plugin/plugin.json"
@@ -30,7 +30,7 @@ _UNSUPPORTED = {
 """By the manifest's key, or the file or folder, that shows a plugin has them."""
 
 # A name becomes a folder's name, and stands before a colon in the names of what the plugin adds.
-_NAME = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,78}[A-Za-z0-9])?")
+_NAME = regex(r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,78}[A-Za-z0-9])?")
 
 _ABOUT_THE_FILE = ("$schema", "description", "version")
 

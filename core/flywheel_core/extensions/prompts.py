@@ -20,13 +20,14 @@ from flywheel_core.extensions.template import (
     snippets_in,
 )
 from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.patterns import regex
 from flywheel_core.model.text import clip, one_line, storable
 from flywheel_core.workspace.project import Project
 
 LONGEST_DESCRIPTION = 1024
 
 _LONGEST_QUOTED = 64 * 1024
-_OWN_MENTION = re.compile(r"@(\$\{CLAUDE_(?:PLUGIN_ROOT|SKILL_DIR)\}/[\w./-]*\w)")
+_OWN_MENTION = regex(r"@(\$\{CLAUDE_(?:PLUGIN_ROOT|SKILL_DIR)\}/[\w./-]*\w)")
 
 
 class Prompt(Struct, frozen=True):

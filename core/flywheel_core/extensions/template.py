@@ -7,22 +7,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.patterns import regex
 
 MOST_SNIPPETS = 20
 MOST_FILLED = 32 * 1024 * 1024
 """The arguments' length, times the places where they could go."""
 
-_FENCE = re.compile(r"\s*(`{3,}(?=[^`]*$)|~{3,})(.*)")
-_INLINE = re.compile(r"(?<![^\s(*])!`([^`\n]+)`")
+_FENCE = regex(r"\s*(`{3,}(?=[^`]*$)|~{3,})(.*)")
+_INLINE = regex(r"(?<![^\s(*])!`([^`\n]+)`")
 _PLACEHOLDER = (
     r"(?P<escape>\\)?\$(?P<name>ARGUMENTS\[\d{1,2}\]|\d{1,2}(?!\w|[.,]\d)"
     r"|\{[A-Z_]+\}|[A-Za-z_]\w*)"
 )
-_IN_PROSE = re.compile(_PLACEHOLDER)
-_IN_SHELL = re.compile(_PLACEHOLDER + r"""|\\.|\$\(|["'()]""", re.DOTALL)
-_WORD = re.compile(r"""(?:(?<![^\s=])(?:"[^"]*"|'[^']*')|\S)+""")
-_QUOTED = re.compile(r"""(?<![^=])(?:"([^"]*)"|'([^']*)')""")
-_PLAIN = re.compile(r"[\w@+:,./-][\w@+=:,./-]*")
+_IN_PROSE = regex(_PLACEHOLDER)
+_IN_SHELL = regex(_PLACEHOLDER + r"""|\\.|\$\(|["'()]""", re.DOTALL)
+_WORD = regex(r"""(?:(?<![^\s=])(?:"[^"]*"|'[^']*')|\S)+""")
+_QUOTED = regex(r"""(?<![^=])(?:"([^"]*)"|'([^']*)')""")
+_PLAIN = regex(r"[\w@+:,./-][\w@+=:,./-]*")
 """Means the same to a shell inside any quotes and outside them."""
 
 

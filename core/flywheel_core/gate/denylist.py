@@ -8,22 +8,23 @@ from collections.abc import Iterator, Mapping
 from flywheel_core.gate.shell import Part, Script, TooComplex, check_size, read_script
 from flywheel_core.gate.syntax import might_say
 from flywheel_core.gate.wrappers import INTERPRETER, SHELLS, script_file
+from flywheel_core.model.patterns import regex
 
 _AS_ROOT = "sudo|sudoedit|doas|su|pkexec"
 _FORMATS = r"mkfs(?:\.\w+)?|mke2fs|mkswap|wipefs|blkdiscard|newfs\w*"
 _POWER = "shutdown|reboot|poweroff|halt"
 _DOWNLOADS = "curl|wget|fetch"
-_CLUES = re.compile(
+_CLUES = regex(
     rf"\b(?:{_AS_ROOT}|{_FORMATS}|{_POWER}|{_DOWNLOADS}|rm|find|dd|ch(?:mod|own|grp)|function)\b"
     r"|dev/+(?!null\b)|\(\s*\)"
 )
-_DISK = re.compile(r"/dev/(?:[shv]d[a-z]|xvd|nvme|mmcblk|r?disk|mapper/|loop|md\d|dm-|k?mem$)")
-_HARMLESS_DEVICE = re.compile(r"/dev/(?:null|zero|stdout|stderr|tty|fd/\d+|shm/.*)")
-_SYSTEM = re.compile(
+_DISK = regex(r"/dev/(?:[shv]d[a-z]|xvd|nvme|mmcblk|r?disk|mapper/|loop|md\d|dm-|k?mem$)")
+_HARMLESS_DEVICE = regex(r"/dev/(?:null|zero|stdout|stderr|tty|fd/\d+|shm/.*)")
+_SYSTEM = regex(
     "/(?:bin|boot|dev|etc|home|lib|lib64|opt|root|sbin|usr|var|users|system|library|applications)"
 )
-_HOME = re.compile(r"~[\w-]*(?=/|$)|\$HOME\b|\$\{HOME(?::?[-?][^}]*)?\}")
-_SUBSTITUTED = re.compile(r"\s*(?:\$\(|<\(|`)")
+_HOME = regex(r"~[\w-]*(?=/|$)|\$HOME\b|\$\{HOME(?::?[-?][^}]*)?\}")
+_SUBSTITUTED = regex(r"\s*(?:\$\(|<\(|`)")
 
 
 def denylisted(command: str, env: Mapping[str, str]) -> str | None:

@@ -6,18 +6,19 @@ from flywheel_core.config.masking import TOKEN, Masker
 from flywheel_core.gate.shell import Part, TooComplex, read_script
 from flywheel_core.gate.syntax import might_say
 from flywheel_core.model.actions import Action
+from flywheel_core.model.patterns import regex
 
-_SENDERS = re.compile(r"\b(?:curl|wget|nc|ncat|netcat|socat|telnet|scp|sftp|rsync|ftp|https?|xh)\b")
-_METADATA = re.compile(
+_SENDERS = regex(r"\b(?:curl|wget|nc|ncat|netcat|socat|telnet|scp|sftp|rsync|ftp|https?|xh)\b")
+_METADATA = regex(
     r"169\.254\.169\.254|169\.254\.170\.2\b|metadata\.google\.internal|fd00:ec2::254", re.IGNORECASE
 )
-_METADATA_URL = re.compile(rf'"\w+://\[?(?:{_METADATA.pattern})', re.IGNORECASE)
-_CREDENTIALS = re.compile(
+_METADATA_URL = regex(rf'"\w+://\[?(?:{_METADATA.pattern})', re.IGNORECASE)
+_CREDENTIALS = regex(
     r"(?:^|[/@=])(?:\.ssh(?:/id_\w+|/\*?)?|\.aws(?:/credentials|/)?|\.netrc|\.git-credentials"
     r"|\.kube/config|\.docker/config\.json)$",
     re.IGNORECASE,
 )
-_CLUES = re.compile(f"{_METADATA.pattern}|ssh|aws|netrc|credentials|kube|docker")
+_CLUES = regex(f"{_METADATA.pattern}|ssh|aws|netrc|credentials|kube|docker")
 _SIGNS_IN_WITH = ("-i", "-e", "--key", "--netrc-file")
 _REACHES_METADATA = "it reaches a cloud's metadata service, which hands out credentials."
 

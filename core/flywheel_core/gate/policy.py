@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 from flywheel_core.config.masking import Masker
 from flywheel_core.gate.denylist import denylisted
 from flywheel_core.gate.monitor import suspicious
@@ -41,8 +43,7 @@ class NeedsPerson:
     """The origins of the hooks that may allow it in the user's place."""
 
 
-@dataclass
-class Policy:
+class Policy(Struct):
     mode: Mode
     rules: Rules
     masker: Masker

@@ -2,11 +2,11 @@
 
 import glob
 import posixpath
-import re
 
 from flywheel_core.gate.simple import simple_commands
 from flywheel_core.gate.wrappers import INTERPRETER, SHELLS, Words, program, wrapper_name
 from flywheel_core.model.actions import Action
+from flywheel_core.model.patterns import regex
 
 HARMLESS = (
     "run:ls *",
@@ -21,24 +21,24 @@ HARMLESS = (
 
 # Whatever their arguments, these do one kind of thing. Any other program might take code or a
 # victim as an argument, so its rule holds a subcommand or the whole command.
-_ONE_JOB = re.compile(
+_ONE_JOB = regex(
     "ls|pwd|cd|which|echo|cat|head|tail|wc|grep|diff|cmp|stat|file|du|df|tree|uniq|cut|tr|jq|nl"
     "|date|sleep|true|mkdir|touch|pytest|tox|nox|mypy|pyright|black|isort|flake8|pylint|tsc"
     "|eslint|prettier|jest|mocha|vitest|rspec|rubocop|gofmt|rustfmt|ctest|shellcheck"
 )
-_HAS_SUBCOMMANDS = re.compile(
+_HAS_SUBCOMMANDS = regex(
     r"git|hg|npm|pnpm|yarn|bun|cargo|go|pip3?|uv|poetry|pdm|hatch|ruff|make|just|rake|bundle|mix"
     r"|gradlew?|mvnw?|dotnet|swift|zig|composer|terraform|docker|podman|kubectl|gh"
 )
-_TWO_LEVELS = re.compile(
+_TWO_LEVELS = regex(
     r"(?:npm|pnpm|yarn|bun|composer) run(?:-script)?|git (?:stash|remote|worktree|submodule|bisect)"
     r"|uv (?:pip|tool)|go mod|(?:docker|podman) (?:compose|image|container|volume)|gh .*"
 )
-_RUNS_ANYTHING = re.compile(
+_RUNS_ANYTHING = regex(
     r"run|exec|x|dlx|eval|shell|foreach|config|rebase|filter-branch|api|clean|reset|push|rm"
 )
-_NAME = re.compile(r"[A-Za-z][\w:.-]*")
-_SCRIPT = re.compile(r"[\w./][\w./-]*\.\w+")
+_NAME = regex(r"[A-Za-z][\w:.-]*")
+_SCRIPT = regex(r"[\w./][\w./-]*\.\w+")
 
 
 def always_rules(action: Action) -> tuple[str, ...]:

@@ -1,20 +1,19 @@
 """The paths that configure Flywheel or make git run code. Changing one always asks."""
 
-import re
-
 from flywheel_core.model.actions import Action
+from flywheel_core.model.patterns import regex
 
 # Windows drops dots and spaces at the end of a name, and macOS drops these invisible characters.
-_IGNORED = re.compile(r"[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]|(?<![. ])[. ]++(?=/)")
-_CONFIGURATION = re.compile(
+_IGNORED = regex(r"[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]|(?<![. ])[. ]++(?=/)")
+_CONFIGURATION = regex(
     r"/\.(?:flywheel|flywheel-profile\.json|claude|mcp\.json|husky|githooks|gitconfig)/"
 )
-_GIT = re.compile(
+_GIT = regex(
     r"/\.git/$|\.git/(?:worktrees/[^/]+/|modules/(?:(?!refs/|logs/)[^/]+/)+?)?"
     r"(?:hooks/(?![^/]+\.sample/$)|(?:config|config\.worktree|commondir|info/attributes)/$)"
 )
 # Published packages often ship their authors' settings, which nothing reads from there.
-_INSTALLED = re.compile(r"/(?:node_modules|site-packages)/")
+_INSTALLED = regex(r"/(?:node_modules|site-packages)/")
 
 
 def protected(action: Action) -> tuple[str, ...]:

@@ -4,18 +4,20 @@ import fnmatch
 import glob
 import posixpath
 import re
-from dataclasses import dataclass
 from functools import cached_property
 from unicodedata import normalize
 from urllib.parse import unquote
 
+from msgspec import Struct
+
 from flywheel_core.extensions.claude_names import TOOLS
 from flywheel_core.extensions.claude_rules import RuleVerdict
 from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.patterns import regex
 from flywheel_core.model.text import one_line
 
-_ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
-_URL = re.compile(r"(?:([^:/]*)://)?(?:[^/?#\\]*@)?([^/\\]*)(.*)", re.DOTALL)
+_ABSOLUTE = regex(r"/|[A-Za-z]:/")
+_URL = regex(r"(?:([^:/]*)://)?(?:[^/?#\\]*@)?([^/\\]*)(.*)", re.DOTALL)
 
 
 def parse_rule(text: str) -> tuple[str, str]:
@@ -31,8 +33,7 @@ def parse_rule(text: str) -> tuple[str, str]:
     return tool, pattern or "*"
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(Struct, frozen=True, dict=True):
     verdict: RuleVerdict
     text: str
     source: str
@@ -96,8 +97,7 @@ def _split_url(url: str) -> tuple[str, str, str]:
     return scheme.lower(), host.lower(), rest
 
 
-@dataclass(frozen=True)
-class Places:
+class Places(Struct, frozen=True):
     """The folders that paths in rules and commands are read against, with forward slashes."""
 
     root: str

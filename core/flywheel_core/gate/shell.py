@@ -8,28 +8,30 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import count
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from flywheel_core.gate.syntax import MAX_CHARACTERS, MAX_NESTING, MAX_PIPES, parse, unquote
 from flywheel_core.gate.wrappers import SHELLS, Words, program, script_file, wrapped
+from flywheel_core.model.patterns import regex
 
 if TYPE_CHECKING:
     from tree_sitter import Node
 
 _COMMANDS = ("command", "declaration_command", "unset_command")
-_BACKTICKS = re.compile(r"\\.|`((?:[^`\\]|\\.)*+)`", re.DOTALL)
-_CONTINUATIONS = (re.compile(r"(\\\\)|\\\n"), re.compile(r"(\\\\|(?<!\S)#.*)|\\\n"))
+_BACKTICKS = regex(r"\\.|`((?:[^`\\]|\\.)*+)`", re.DOTALL)
+_CONTINUATIONS = (regex(r"(\\\\)|\\\n"), regex(r"(\\\\|(?<!\S)#.*)|\\\n"))
 
 
 class TooComplex(Exception):
     """The message says which limit the command is over."""
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(Struct, frozen=True):
     """One simple command. A wrapper and the command behind it are a part each."""
 
     words: Words
@@ -45,15 +47,13 @@ class Part:
         return program(self.words[0])
 
 
-@dataclass(frozen=True)
-class Script:
+class Script(Struct, frozen=True):
     parts: tuple[Part, ...]
     redirected: tuple[tuple[str, str], ...]
     """Each redirection's operator and file."""
 
 
-@dataclass(frozen=True)
-class _Place:
+class _Place(Struct, frozen=True):
     depth: int = 0
     flow: int | None = None
     function: str | None = None

@@ -6,27 +6,27 @@ byte of the command must belong to one of them.
 
 from __future__ import annotations
 
-import re
 from typing import TYPE_CHECKING
 
 from flywheel_core.gate.syntax import MAX_CHARACTERS, MAX_NESTING, MAX_PIPES, parse
 from flywheel_core.gate.wrappers import Words
+from flywheel_core.model.patterns import regex
 
 if TYPE_CHECKING:
     from tree_sitter import Node
 
 _SPACE = rb"[ \t]++(?:\\\n[ \t]*+)*+"
-_BETWEEN_WORDS = re.compile(_SPACE)
-_BETWEEN_COMMANDS = re.compile(rb"(?:" + _SPACE + rb"|\n)*+")
+_BETWEEN_WORDS = regex(_SPACE)
+_BETWEEN_COMMANDS = regex(rb"(?:" + _SPACE + rb"|\n)*+")
 _VARIABLE = rb"\$(?:[A-Za-z_]\w*+|\{[A-Za-z_]\w*+\}|\?)"
 # NUL stands where a `$(...)` was, whose commands are checked on their own.
-_WORD = re.compile(
+_WORD = regex(
     rb"""(?!\#)(?:[^\s'"`$\\;&|<>()]|\\[^\n]|'[^']*+'|""" + _VARIABLE
     + rb"""|"(?:[^"`$\\]|\\[^\n]|\$(?=["\ ])|""" + _VARIABLE + rb""")*+")++"""
 )  # fmt: skip
-_PROGRAM = re.compile(rb"(?!(?:time|coproc)$)[\w./~+@:\x80-\xff-]+")
-_HARMLESS_REDIRECT = re.compile(rb"[12]?>&[12]|(?:[12&]?>>?|<) ?/dev/null")
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]")
+_PROGRAM = regex(rb"(?!(?:time|coproc)$)[\w./~+@:\x80-\xff-]+")
+_HARMLESS_REDIRECT = regex(rb"[12]?>&[12]|(?:[12&]?>>?|<) ?/dev/null")
+_CONTROL = regex(r"[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]")
 _JOINERS = {
     "program": (";", "&"),
     "list": ("&&", "||"),

@@ -6,6 +6,8 @@ import re
 from functools import cache
 from typing import TYPE_CHECKING
 
+from flywheel_core.model.patterns import regex
+
 if TYPE_CHECKING:
     from tree_sitter import Language, Node
 
@@ -14,12 +16,12 @@ MAX_NESTING = 16
 MAX_PIPES = 4_000
 """The grammar takes quadratic time over one pipeline."""
 
-_QUOTED = re.compile(
+_QUOTED = regex(
     r"""\\(?P<escaped>.)|'(?P<single>[^']*+)'|\$'(?P<ansi>(?:[^'\\]|\\.)*+)'"""
     r"""|\$?"(?P<double>(?:[^"\\]|\\.)*+)(?:"|\\?\Z)""",
     re.DOTALL,
 )
-_ANSI = re.compile(
+_ANSI = regex(
     r"\\(?:[xu]((?<=x)[0-9a-fA-F]{1,2}|(?<=u)[0-9a-fA-F]{1,4})|([0-7]{1,3})|(.))", re.DOTALL
 )
 

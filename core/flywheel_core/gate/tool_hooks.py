@@ -5,9 +5,11 @@ from __future__ import annotations
 import asyncio
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from flywheel_core.extensions.claude_names import claude_input, claude_tool, our_input
 from flywheel_core.extensions.claude_rules import NoEqual, translate
@@ -36,8 +38,7 @@ class Rewritten(Exception):
         self.arguments, self.by = arguments, by
 
 
-@dataclass
-class Heard:
+class Heard(Struct):
     """What hooks have said of one call."""
 
     rewrites: list[Reply] = field(default_factory=list)

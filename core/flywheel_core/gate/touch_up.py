@@ -7,7 +7,8 @@ import asyncio
 import os
 import stat
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from flywheel_core.model.actions import Target
 from flywheel_core.tools.pages import LARGEST_FILE
@@ -15,8 +16,7 @@ from flywheel_core.workspace.proposal import Proposal
 from flywheel_core.workspace.workspace import Workspace
 
 
-@dataclass(frozen=True)
-class TouchUp:
+class TouchUp(Struct, frozen=True):
     workspace: Workspace
     target: Target
     written: bytes | None

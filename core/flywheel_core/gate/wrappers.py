@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from flywheel_core.model.patterns import regex
+
 Words = tuple[str, ...]
 
 SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh", "ash", "fish", "csh", "tcsh"})
-INTERPRETER = re.compile(r"(?:python|pypy|perl|ruby|php|lua)[\d.]*|py|node|nodejs|deno|pwsh")
+INTERPRETER = regex(r"(?:python|pypy|perl|ruby|php|lua)[\d.]*|py|node|nodejs|deno|pwsh")
 
 
 class _Wrapper(NamedTuple):
@@ -47,7 +49,7 @@ _WRAPPERS = {
 }
 _GIT_OPTIONS = "-C -c --git-dir --work-tree --namespace --config-env"
 _SHELL_OPTIONS = "-o +o -O +O --rcfile --init-file"
-_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=")
+_ASSIGNMENT = regex(r"[A-Za-z_]\w*\+?=")
 
 
 def program(word: str) -> str:

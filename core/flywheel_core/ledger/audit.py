@@ -1,6 +1,6 @@
 """Holding a chain to its seal."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from flywheel_core.ledger.chain import Fault, read_chain, unexplained_erasures
 from flywheel_core.ledger.seal import Seal
@@ -8,8 +8,7 @@ from flywheel_core.model.entries import Entry
 from flywheel_core.model.text import count
 
 
-@dataclass(frozen=True)
-class Audit:
+class Audit(Struct, frozen=True):
     entries: list[Entry]
     """Those that chain, up to the first fault."""
     size: int

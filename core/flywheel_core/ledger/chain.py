@@ -1,18 +1,18 @@
 """The bytes of a ledger line, and checking a chain of them. docs/ledger.md is the specification."""
 
-import re
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
 from hashlib import sha256
 
 import msgspec
+from msgspec import Struct
 
 from flywheel_core.model.entries import Entry, Erased, Payload
+from flywheel_core.model.patterns import regex
 
 GENESIS = "0" * 64
 _HEADER = '{"v":1,"seq":%d,"time":"%s","kind":"%s","prev":"%s","payload_sha256":"%s"'
-_LINE = re.compile(
+_LINE = regex(
     rb'(\{"v":1,"seq":([1-9]\d{0,11}),"time":"([\d:.TZ-]+)","kind":"([a-z_]+)",'
     rb'"prev":"([0-9a-f]{64})","payload_sha256":"([0-9a-f]{64})"),'
     rb'"hash":"([0-9a-f]{64})","payload":'
@@ -20,8 +20,7 @@ _LINE = re.compile(
 _ERASED = b"null"
 
 
-@dataclass(frozen=True)
-class Fault:
+class Fault(Struct, frozen=True):
     seq: int
     problem: str
 
@@ -29,8 +28,7 @@ class Fault:
         return f"entry {self.seq} {self.problem}"
 
 
-@dataclass(frozen=True)
-class Chain:
+class Chain(Struct, frozen=True):
     entries: list[Entry]
     """Those before the first fault."""
     size: int

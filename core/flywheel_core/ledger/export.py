@@ -1,9 +1,9 @@
 """A ledger and its seal in one file, which verifies on any machine."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from flywheel_core.ledger import store
 from flywheel_core.ledger.audit import Audit, audit_ledger

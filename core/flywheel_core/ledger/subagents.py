@@ -1,8 +1,9 @@
 """Subagents' ledgers, each held to its own seal and to the head that its parent recorded."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from flywheel_core.ledger import store
 from flywheel_core.model.delegated import Delegated
@@ -11,8 +12,7 @@ from flywheel_core.model.errors import SessionRefused
 from flywheel_core.model.text import count
 
 
-@dataclass(frozen=True)
-class RunAudit:
+class RunAudit(Struct, frozen=True):
     run: Delegated
     entries: list[Entry]
     """Those that chain."""

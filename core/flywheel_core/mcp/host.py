@@ -1,8 +1,9 @@
 """What every server of a session is started with."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from flywheel_core.config.masking import Masker, is_secret_name
 from flywheel_core.config.settings import Settings
@@ -12,8 +13,7 @@ from flywheel_core.process.environment import without_model_keys
 START_SECONDS, CALL_SECONDS = 30.0, 600.0
 
 
-@dataclass(frozen=True)
-class Host:
+class Host(Struct, frozen=True):
     root: Path
     home: Path
     env: Mapping[str, str]

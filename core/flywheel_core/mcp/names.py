@@ -5,9 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
+from flywheel_core.model.patterns import regex
+
 LONGEST = 64
 _LONGEST_LABEL = 40
-_FOREIGN = re.compile(r"[^A-Za-z0-9_-]")
+_FOREIGN = regex(r"[^A-Za-z0-9_-]")
 
 
 def server_label(name: str) -> str:

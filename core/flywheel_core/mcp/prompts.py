@@ -1,14 +1,13 @@
 """A server's prompts as slash commands."""
 
-import re
-
 from flywheel_core.mcp.offer import OfferedPrompt
 from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.patterns import regex
 from flywheel_core.model.text import one_line
 from flywheel_core.model.views import CommandInfo
 
 # Not a shell's rules: prose has apostrophes and backslashes.
-_WORD = re.compile(r'(?:([\w.-]+)=)?(?:"([^"]*)"(?!\S)|(\S+))')
+_WORD = regex(r'(?:([\w.-]+)=)?(?:"([^"]*)"(?!\S)|(\S+))')
 
 
 def command_info(prompt: OfferedPrompt) -> CommandInfo:

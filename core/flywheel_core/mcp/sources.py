@@ -1,10 +1,11 @@
 """Finding the servers that the user, their plugins and the project define."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct, field
 
 from flywheel_core.config.jsonc import Document, read_document
 from flywheel_core.config.loader import PROFILE_FILE, SETTINGS_FILE
@@ -21,8 +22,7 @@ PROJECT_FILES = (".mcp.json", ".flywheel/mcp.json")
 MOST_SERVERS = 64
 
 
-@dataclass
-class Found:
+class Found(Struct):
     servers: dict[str, Definition] = field(default_factory=dict)
     """By label. Of two with one label, the one nearer to the project stands."""
     untrusted: list[Definition] = field(default_factory=list)
@@ -64,8 +64,7 @@ def servers_in(document: Document) -> dict[str, Any]:
     return servers or {}
 
 
-@dataclass(frozen=True)
-class _Reader:
+class _Reader(Struct, frozen=True):
     home: Path
     variables: Mapping[str, str]
     found: Found = field(default_factory=Found)

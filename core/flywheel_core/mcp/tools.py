@@ -14,12 +14,13 @@ from flywheel_core.mcp.server import Server
 from flywheel_core.model.actions import Action
 from flywheel_core.model.events import OutputDelta
 from flywheel_core.model.messages import Json, ToolSpec
+from flywheel_core.model.patterns import regex
 from flywheel_core.model.text import count, one_line, storable
 from flywheel_core.tools.base import Context, Outcome, Prepared, Tool
 
 MOST_FOUND = 5
 _INDEX_SIZE = 1500
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\x00-\x7f]+")
+_WORD = regex(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\x00-\x7f]+")
 
 
 class ServerTool(Tool[Json]):

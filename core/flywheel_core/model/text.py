@@ -2,10 +2,12 @@
 
 import re
 
+from flywheel_core.model.patterns import regex
+
 _RAW_BYTES = 0x10FE00  # Private use: where the bytes of a non-UTF-8 file name are kept.
-_SURROGATE = re.compile("[\ud800-\udfff]")
-_KEPT_BYTE = re.compile("[\U0010fe80-\U0010feff]")
-_CONTROL = re.compile(
+_SURROGATE = regex("[\ud800-\udfff]")
+_KEPT_BYTE = regex("[\U0010fe80-\U0010feff]")
+_CONTROL = regex(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\U0010fe80-\U0010feff]"
 )
 

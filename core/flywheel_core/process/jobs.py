@@ -5,9 +5,9 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from flywheel_core.model.entries import JobState
@@ -26,8 +26,7 @@ MOST_RUNNING, MOST_KEPT = 16, 50
 KEPT_OUTPUT = 200_000
 
 
-@dataclass
-class _Entry:
+class _Entry(Struct):
     job: Job
     running: Running
     watcher: asyncio.Task[None]

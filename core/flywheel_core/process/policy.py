@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
+
+from msgspec import Struct
 
 from flywheel_core.process.tree import Tree
 
@@ -14,8 +15,7 @@ if TYPE_CHECKING:
     from flywheel_core.workspace.stage import Layer
 
 
-@dataclass(frozen=True)
-class Policy:
+class Policy(Struct, frozen=True):
     """Every path is resolved. Whatever is not named here can be read and not written."""
 
     cwd: Path

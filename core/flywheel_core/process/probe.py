@@ -9,11 +9,11 @@ import shutil
 import socket
 import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from flywheel_core.config.masking import Masker
 from flywheel_core.config.stored import read_stored, write_stored

@@ -8,8 +8,9 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from flywheel_core.model.errors import ToolError
 from flywheel_core.process.output import Output
@@ -20,8 +21,7 @@ LIVE_SECONDS, LIVE_SIZE = 0.05, 4_000
 """Live output comes at most this often, in pieces of at most this many characters."""
 
 
-@dataclass(frozen=True)
-class Finished:
+class Finished(Struct, frozen=True):
     text: str
     exit_code: int
     ended_by: Literal["itself", "timeout", "stop"] = "itself"

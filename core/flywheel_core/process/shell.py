@@ -6,9 +6,11 @@ import asyncio
 import os
 import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from flywheel_core.config.settings import Settings
 from flywheel_core.model.errors import ToolError
@@ -48,8 +50,7 @@ class SandboxInfo(NamedTuple):
     """Why there is no sandbox, or no better one."""
 
 
-@dataclass(frozen=True)
-class _Ready:
+class _Ready(Struct, frozen=True):
     """What is the same for every command of a session."""
 
     scratch: Scratch

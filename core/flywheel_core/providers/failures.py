@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from flywheel_core.model.errors import ModelError, ModelFault
+from flywheel_core.model.patterns import regex
 from flywheel_core.model.text import one_line
 from flywheel_core.providers.catalog import Quirk
 
@@ -29,19 +30,19 @@ class Failure(ModelError):
         self.said = said
 
 
-_OVERFLOW = re.compile(
+_OVERFLOW = regex(
     r"context_length_exceeded|exceeds? the (\w+ )?context (window|size|length)|prompt is too long"
     r"|input token count.*exceeds the maximum|input is too long|maximum context length"
     r"|exceed_context_size|(greater|longer) than the context length|exceed context limit"
     r"|request_too_large|prompt exceeds max length"
 )
-_QUOTA = re.compile(
+_QUOTA = regex(
     r"insufficient.(quota|balance|credits)|credit balance is too low|billing_(error|hard_limit)"
 )
-_BAD_KEY = re.compile(r"api.key.(not.valid|invalid)|invalid.(x-)?api.key|authentication_error")
-_THROTTLED = re.compile(r"rate.?limit|throttl|resource_exhausted|too many (requests|tokens)")
-_NO_MODEL = re.compile(r"model_not_found|model identifier is invalid|not a valid model|not_found_e")
-_INVALID = re.compile(r"invalid_(request|argument|prompt)|validationexception")
+_BAD_KEY = regex(r"api.key.(not.valid|invalid)|invalid.(x-)?api.key|authentication_error")
+_THROTTLED = regex(r"rate.?limit|throttl|resource_exhausted|too many (requests|tokens)")
+_NO_MODEL = regex(r"model_not_found|model identifier is invalid|not a valid model|not_found_e")
+_INVALID = regex(r"invalid_(request|argument|prompt)|validationexception")
 
 _LESSONS: tuple[tuple[str, Quirk], ...] = (
     (r"bound to a different conversation", "drop_unbound"),
@@ -74,7 +75,7 @@ _LESSONS: tuple[tuple[str, Quirk], ...] = (
     ),
 )
 
-UNPARSED_CALL = re.compile(r"(error parsing|failed to parse) (tool.call|input)|tool_use_failed")
+UNPARSED_CALL = regex(r"(error parsing|failed to parse) (tool.call|input)|tool_use_failed")
 """The server itself could not read the call that its model wrote."""
 
 

@@ -1,7 +1,6 @@
 """One pass that makes any history acceptable to the model that is about to read it."""
 
 import hashlib
-import re
 
 from msgspec.structs import replace
 
@@ -18,10 +17,11 @@ from flywheel_core.model.messages import (
     ToolMessage,
     UserMessage,
 )
+from flywheel_core.model.patterns import regex
 from flywheel_core.providers.catalog import Quirk
 
-_PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
-_PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+_PORTABLE_ID = regex(r"[A-Za-z0-9_-]{1,40}")
+_PORTABLE_NAME = regex(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _UNSEEN = "[An image was left out: this model cannot see images.]"
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import shutil
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -55,8 +54,7 @@ class _PullEvent(Struct):
     completed: int = 0
 
 
-@dataclass(frozen=True)
-class LocalSetup:
+class LocalSetup(Struct, frozen=True):
     ask: Asker
     publish: Publish
     on_progress: Callable[[Progress], None]

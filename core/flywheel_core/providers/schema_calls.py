@@ -1,7 +1,6 @@
 """Replies that the server holds to a JSON schema: one call, or the answer."""
 
 import json
-import re
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -18,6 +17,7 @@ from flywheel_core.model.messages import (
     ToolCall,
     ToolSpec,
 )
+from flywheel_core.model.patterns import regex
 from flywheel_core.model.text import storable
 from flywheel_core.providers.text_calls import CallWatcher, call_json, spelled, taught
 from flywheel_core.providers.wires.base import CUT_OFF, to_json
@@ -32,12 +32,12 @@ The tools:"""
 
 _ANY = ["string", "number", "boolean", "object", "array", "null"]
 _DEEPEST = 8
-_ANSWER = re.compile(r'\s*\{\s*"answer"\s*:\s*"')
-_CALL = re.compile(r'\s*\{\s*"name"\s*:\s*"([^"\\]*)')
-_UNDECIDED = re.compile(r'\s*(\{\s*("\w*("\s*(:\s*)?)?)?)?')
+_ANSWER = regex(r'\s*\{\s*"answer"\s*:\s*"')
+_CALL = regex(r'\s*\{\s*"name"\s*:\s*"([^"\\]*)')
+_UNDECIDED = regex(r'\s*(\{\s*("\w*("\s*(:\s*)?)?)?)?')
 """Too little to be either. It must not pass for an answer."""
 _OPENING = 200
-_CHARACTERS = re.compile(
+_CHARACTERS = regex(
     r'(?:[^"\\]+|\\["\\/bfnrt]|\\u(?![dD][89abAB])[0-9a-fA-F]{4}|(?:\\u[0-9a-fA-F]{4}){2})*'
 )
 """As much of a JSON string as can be decoded: no half of an escape, or of a surrogate pair."""

@@ -24,6 +24,7 @@ from flywheel_core.model.messages import (
     ToolSpec,
     UserMessage,
 )
+from flywheel_core.model.patterns import regex
 from flywheel_core.model.text import storable
 from flywheel_core.providers.wires.base import CUT_OFF, to_json, with_arguments
 
@@ -46,20 +47,20 @@ _JSON_OPENERS = tuple(
 )
 _OPENERS = (*_TAGS, *_JSON_OPENERS, *(f"```xml{tag}" for tag in _TAGS))
 _LOOKAHEAD = 80
-_LANDMARK = re.compile(r"[<{\[`~\n]")
-_FENCE = re.compile(r"`{3,}|~{3,}")
-_EXAMPLE = re.compile(
+_LANDMARK = regex(r"[<{\[`~\n]")
+_FENCE = regex(r"`{3,}|~{3,}")
+_EXAMPLE = regex(
     r"\b(for example|for instance|e\.g\.|example (tool )?call)"
     r"|\b(examples?|such as|syntax|format|syntax is|format is)\W*:\W*$"
     r"|\b(an example of|looks? like|(would|could|might) (send|write|emit|call|be|use))\b.*:\W*$",
     re.I,
 )
-_MARKUP_END = re.compile(r"(</?(tool_call|function|invoke|parameter)[^>]*>|[{}\[])$")
-_WRAPPING = re.compile(r"(?:\s+|</?(?:tool_call|function_calls)>|```(?:json|xml)?)*")
-_FUNCTION = re.compile(r'<(?:function=|invoke name=)"?([^">\s]+)"?>')
-_PARAMETER = re.compile(r'\s*<parameter(?:=| name=)"?([^">\s]+)"?>\n?(.*?)\n?</parameter>', re.S)
-_FUNCTION_END = re.compile(r"\s*</(?:function|invoke)>")
-_NAME = re.compile(r'"name"\s*:\s*"([^"]*)"')
+_MARKUP_END = regex(r"(</?(tool_call|function|invoke|parameter)[^>]*>|[{}\[])$")
+_WRAPPING = regex(r"(?:\s+|</?(?:tool_call|function_calls)>|```(?:json|xml)?)*")
+_FUNCTION = regex(r'<(?:function=|invoke name=)"?([^">\s]+)"?>')
+_PARAMETER = regex(r'\s*<parameter(?:=| name=)"?([^">\s]+)"?>\n?(.*?)\n?</parameter>', re.S)
+_FUNCTION_END = regex(r"\s*</(?:function|invoke)>")
+_NAME = regex(r'"name"\s*:\s*"([^"]*)"')
 _json = json.JSONDecoder(strict=False)  # Small models put raw line breaks in strings.
 
 

@@ -1,24 +1,23 @@
 """Going through the saved sessions, believing only those that verify."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct, field
 
 from flywheel_core.ledger.store import Meta, audit_session, read_meta, session_ids
 from flywheel_core.model.entries import Entry
 from flywheel_core.model.errors import SessionRefused
 
 
-@dataclass(frozen=True)
-class Saved:
+class Saved(Struct, frozen=True):
     id: str
     entries: list[Entry]
     inherited: set[int]
     """The entries that a fork copied from a session that was already given."""
 
 
-@dataclass
-class SavedSessions:
+class SavedSessions(Struct):
     """Oldest first, one in memory at a time: those of the project at `root`, or all."""
 
     home: Path

@@ -1,13 +1,13 @@
 """Dropping the file contents that only deleted sessions needed for undo."""
 
 import asyncio
-import re
 from pathlib import Path
 
 from flywheel_core.ledger import store
+from flywheel_core.model.patterns import regex
 from flywheel_core.workspace.workspace import Workspace
 
-_HASH = re.compile(rb'"sha256":"([0-9a-f]{64})"')
+_HASH = regex(rb'"sha256":"([0-9a-f]{64})"')
 
 
 async def release_undo_data(workspace: Workspace, home: Path) -> None:

@@ -1,7 +1,8 @@
 """The recorded changes to one file, each with the request, model and approval behind it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from flywheel_core.model import entries as e
 from flywheel_core.model.changes import FileChange, FileState
@@ -11,8 +12,7 @@ from flywheel_core.reports.saved import Saved, SavedSessions
 _ERASED = "(erased)"
 
 
-@dataclass(frozen=True)
-class Origin:
+class Origin(Struct, frozen=True):
     request: str
     model: str = ""
     approval: str = ""
@@ -20,8 +20,7 @@ class Origin:
     entry: int | None = None
 
 
-@dataclass(frozen=True)
-class Write:
+class Write(Struct, frozen=True):
     before: str | None
     """The content's SHA-256; None where there was no file."""
     after: str | None

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Callable, Coroutine, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from msgspec import Struct
 
 from flywheel_core.model.errors import ConfigError
 from flywheel_core.model.questions import Choice, Question
@@ -19,8 +20,7 @@ Handler = Callable[["Session", str], Coroutine[Any, Any, View | str | None]]
 Word = TypeVar("Word", bound=str)
 
 
-@dataclass(frozen=True)
-class Command:
+class Command(Struct, frozen=True):
     info: CommandInfo
     run: Handler
     activity: str | None

@@ -5,9 +5,10 @@ from __future__ import annotations
 import asyncio
 import threading
 import time
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
+
+from msgspec import Struct, field
 
 from flywheel_core.extensions.prompts import Prompt, load_prompts, matching
 from flywheel_core.extensions.skills import load_skills
@@ -29,8 +30,7 @@ _FRESH_SECONDS = 3
 _MOST_NOTICES = 10
 
 
-@dataclass
-class _Shelf:
+class _Shelf(Struct):
     """A session's commands, as they were last read."""
 
     prompts: tuple[Prompt, ...] = ()

@@ -10,6 +10,7 @@ from flywheel_core.gate.policy import NeedsPerson
 from flywheel_core.gate.rules import HARMLESS, parse_rule, remove_rule, save_rule
 from flywheel_core.model.actions import MODES, Action, Effect, Mode
 from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.patterns import regex
 from flywheel_core.model.questions import Choice, Question
 from flywheel_core.model.result import Result
 from flywheel_core.model.views import Table, View
@@ -26,7 +27,7 @@ _MEANING: dict[Mode, str] = {
     "edit": "writes files, and asks before commands",
     "auto": "writes and runs commands without asking",
 }
-_NUMBERED_STEP = re.compile(r"^\W{0,6}(?:Step )?1[.):]", re.MULTILINE)
+_NUMBERED_STEP = regex(r"^\W{0,6}(?:Step )?1[.):]", re.MULTILINE)
 _PATH_TOOLS: dict[str, Effect] = {
     "read_file": "read",
     "list_dir": "read",

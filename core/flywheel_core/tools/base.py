@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast
 
 import msgspec
+from msgspec import Struct
 
 from flywheel_core.model.actions import Action
 from flywheel_core.model.entries import Payload
@@ -24,8 +25,7 @@ OUTPUT_LIMIT = 30_000
 """The most characters that one result puts in the model's context."""
 
 
-@dataclass(frozen=True)
-class Context:
+class Context(Struct, frozen=True):
     """What every call may use. A tool takes anything else in its constructor."""
 
     call_id: str
@@ -57,8 +57,7 @@ class Outcome:
     """What a command changed. It enters the gate as a write."""
 
 
-@dataclass(frozen=True)
-class Prepared:
+class Prepared(Struct, frozen=True):
     action: Action
     run: Callable[[], Awaitable[Outcome]]
     proposal: Proposal | None = None

@@ -3,17 +3,18 @@
 The model sees text with LF line ends and no byte-order mark; the file may have neither.
 """
 
-import re
 from bisect import bisect_left
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
 
+from msgspec import Struct
+
 from flywheel_core.model.errors import ToolError
+from flywheel_core.model.patterns import regex
 
 _BOM = "\ufeff"
-_GAP = re.compile(r"([ \t]+)")
+_GAP = regex(r"([ \t]+)")
 _MOST_LINES_SHOWN = 12
 
 
@@ -37,8 +38,7 @@ def rewrite(original: str, content: str) -> str:
     return _with_line_ends(content, original, "\n")
 
 
-@dataclass(frozen=True)
-class Edit:
+class Edit(Struct, frozen=True):
     text: str
     places: int
     line: int

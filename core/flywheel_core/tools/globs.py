@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterable
 
 from flywheel_core.model.errors import ToolError
+from flywheel_core.model.patterns import regex
 
 LONGEST_PATTERN = 2_000
 _MOST_ALTERNATIVES = 128
-_BRACES = re.compile(r"\{([^{},]*,[^{}]*)\}")
-_WILD = re.compile(r"^!|[*?\[{]")
+_BRACES = regex(r"\{([^{},]*,[^{}]*)\}")
+_WILD = regex(r"^!|[*?\[{]")
 
 _Part = re.Pattern[str] | None
 """For one folder or file name; None is `**`."""

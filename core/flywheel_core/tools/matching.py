@@ -15,16 +15,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from flywheel_core.model.errors import ToolError
+from flywheel_core.model.patterns import regex
 from flywheel_core.tools.globs import LONGEST_PATTERN
 
 _FIRST_BATCH = 4_000
 _LARGEST_BATCH = 24_000 if sys.platform == "win32" else 120_000
 """Characters of file names on one command line."""
 
-_REPORT = re.compile(rb"(.*?)(?:\0(\d+):[^\n]*|: binary file matches [^\n]*)\n", re.DOTALL)
-_READ_OTHERWISE = re.compile(r"\\[<>AZ]|[*+?}]\+|\{,|\[\^?\]?[^\]]*(?:\[|--|&&|~~)")
+_REPORT = regex(rb"(.*?)(?:\0(\d+):[^\n]*|: binary file matches [^\n]*)\n", re.DOTALL)
+_READ_OTHERWISE = regex(r"\\[<>AZ]|[*+?}]\+|\{,|\[\^?\]?[^\]]*(?:\[|--|&&|~~)")
 """What ripgrep accepts but reads unlike Python, whose dialect is the tool's."""
-_LINE_END = re.compile(r"^(?:[^\\\[|(]|\\[^n]|\[(?:[^\\\]]|\\.)+\])*+\\n(?![?*{])[^|]*$")
+_LINE_END = regex(r"^(?:[^\\\[|(]|\\[^n]|\[(?:[^\\\]]|\\.)+\])*+\\n(?![?*{])[^|]*$")
 """A line end that the pattern cannot match without, so that it would silently find nothing."""
 _CLASSES = {
     "alnum": "a-zA-Z0-9",

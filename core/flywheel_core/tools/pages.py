@@ -8,12 +8,14 @@ import os
 import re
 import stat
 from codecs import BOM_UTF8
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
+from msgspec import Struct
+
 from flywheel_core.model.errors import ToolError
 from flywheel_core.model.messages import Image
+from flywheel_core.model.patterns import regex
 from flywheel_core.model.text import storable
 
 if TYPE_CHECKING:
@@ -30,7 +32,7 @@ CLIPPED = " [... line clipped]"
 _MARGIN = 17_000
 """Masking sees this much beyond each cut, so a secret that lies across one is still known."""
 _CHUNK = 2**18
-_IMAGE = re.compile(
+_IMAGE = regex(
     rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)",
     re.DOTALL,
 )
@@ -83,8 +85,7 @@ def require_text(head: bytes, name: str) -> None:
         )
 
 
-@dataclass(frozen=True)
-class Page:
+class Page(Struct, frozen=True):
     lines: list[str]
     """Masked, without line ends."""
     more: bool

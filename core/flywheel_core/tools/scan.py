@@ -10,9 +10,11 @@ import sys
 from collections.abc import Iterator
 from itertools import compress, count, islice
 
+from flywheel_core.model.patterns import regex
+
 _BLOCK = 2**20
 _LIFETIME_SECONDS = 120
-_NEEDS_LINES = re.compile(r"\[\^|\\[ABDSWZ]|\(\?[^:i]|[*+?}]\+")
+_NEEDS_LINES = regex(r"\[\^|\\[ABDSWZ]|\(\?[^:i]|[*+?}]\+")
 """On many lines at once these could miss a match or run far, so no block is ruled out whole."""
 
 

@@ -8,11 +8,10 @@ import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
+from flywheel_core.model.patterns import regex
 from flywheel_core.tools.grammars import LARGEST_SOURCE, Grammar, grammar_of, parse, plain
 
-_MAY_HAVE_COMMENTS = re.compile(
-    r"(^|/)(\.[^/]+|\.\w+/[^/]+|([tj]sconfig|deno|biome|turbo)[^/]*)\.json$"
-)
+_MAY_HAVE_COMMENTS = regex(r"(^|/)(\.[^/]+|\.\w+/[^/]+|([tj]sconfig|deno|biome|turbo)[^/]*)\.json$")
 _QUIET = threading.Lock()
 
 

@@ -8,10 +8,10 @@ import io
 import re
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from flywheel_core.model.actions import Action, Target
 from flywheel_core.model.errors import ToolError
@@ -43,8 +43,7 @@ class EditArguments(_PathArguments, frozen=True):
 Arguments = TypeVar("Arguments", bound=_PathArguments)
 
 
-@dataclass(frozen=True)
-class _Change:
+class _Change(Struct, frozen=True):
     content: bytes
     text: str
     brief: str

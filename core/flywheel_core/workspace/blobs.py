@@ -3,16 +3,16 @@
 import hashlib
 import io
 import os
-import re
 import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from flywheel_core.config.home import private_dir
+from flywheel_core.model.patterns import regex
 from flywheel_core.workspace.disk import spot, sync
 
-_HASH = re.compile("[0-9a-f]{64}")
+_HASH = regex("[0-9a-f]{64}")
 _CHUNK = 1 << 20
 _GRACE_SECONDS = 3600
 """Another Flywheel saves a blob before its ledger names it, so pruning spares recent ones."""

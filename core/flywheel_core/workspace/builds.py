@@ -1,15 +1,15 @@
 """The git-ignored build folders, which a command may write where it cannot be staged."""
 
 import os
-import re
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
+from flywheel_core.model.patterns import regex
 from flywheel_core.workspace.ignores import Ignores
 from flywheel_core.workspace.site import Site
 
-_NAMES = re.compile(
+_NAMES = regex(
     r"target|[._]?build|dist|out|obj|node_modules|cmake-build-.+|zig-out|coverage|htmlcov|\.?venv"
     r"|\.(tox|nox|gradle|next|nuxt|svelte-kit|turbo|dart_tool|(\w+[-_])?cache)"
 )

@@ -7,9 +7,10 @@ import os
 import re
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from flywheel_core.model.errors import ToolError
 from flywheel_core.model.text import storable
@@ -26,8 +27,7 @@ _PATIENCE_SECONDS = 0.25
 _LONGEST_QUERY = 400
 
 
-@dataclass(frozen=True)
-class _Shard:
+class _Shard(Struct, frozen=True):
     """Each text has one lower-case line for each path, so that one regex call scans them all."""
 
     paths: list[str]

@@ -3,8 +3,9 @@
 import errno
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from flywheel_core.model.actions import Target
 from flywheel_core.model.errors import ConfigError, ToolError
@@ -13,8 +14,7 @@ from flywheel_core.model.text import native, one_line, storable
 _POINTER_LIMIT = 4096
 
 
-@dataclass(frozen=True)
-class Project:
+class Project(Struct, frozen=True):
     root: Path
     cwd: Path
     extra: tuple[Path, ...] = ()

@@ -1,7 +1,6 @@
 """A second checkout for the agent, beside the user's own."""
 
 import os
-import re
 import shutil
 import stat
 from collections.abc import Mapping
@@ -9,13 +8,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.patterns import regex
 from flywheel_core.model.text import one_line, storable
 from flywheel_core.model.waiting import to_the_end
 from flywheel_core.workspace.disk import Cursor, remove_tree
 from flywheel_core.workspace.git import Git, GitError
 from flywheel_core.workspace.project import Project, common_git_folder, git_folder
 
-_NAME = re.compile(r"\w[\w.-]{0,99}")
+_NAME = regex(r"\w[\w.-]{0,99}")
 
 
 async def open_worktree(project: Project, name: str, env: Mapping[str, str]) -> Path:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from flywheel_core.model.changes import ChangeSet, FileChange, FileState
 from flywheel_core.model.checked import Language
+from flywheel_core.model.patterns import regex
 from flywheel_core.model.text import one_line, storable
 from flywheel_core.workspace.builds import is_build_output
 from flywheel_core.workspace.disk import spot
@@ -23,17 +24,17 @@ SOURCES: dict[Language, tuple[str, ...]] = {
     "go": (".go",),
 }
 CONFIGURATION: dict[Language, re.Pattern[str]] = {
-    "python": re.compile(
+    "python": regex(
         r"pyproject\.toml|setup\.cfg|tox\.ini|\.?pytest\.(ini|toml)|conftest\.py|\.?ruff\.toml"
         r"|\.?mypy\.ini|sitecustomize\.py"
     ),
-    "node": re.compile(
+    "node": regex(
         r"package\.json|[tj]sconfig(\..+)?\.json|\.(eslint|mocha|oxlint)(rc|ignore)(\..+)?|\.npmrc"
         r"|biome\.jsonc?|(eslint|jest|vitest|vite|playwright)\.(config|setup)\..+"
     ),
-    "rust": re.compile(r"Cargo\.toml|\.?clippy\.toml|build\.rs|rust-toolchain(\.toml)?"),
-    "go": re.compile(r"go\.(mod|work)"),
-    "make": re.compile(r"(GNUm|M|m)akefile|.+\.mk"),
+    "rust": regex(r"Cargo\.toml|\.?clippy\.toml|build\.rs|rust-toolchain(\.toml)?"),
+    "go": regex(r"go\.(mod|work)"),
+    "make": regex(r"(GNUm|M|m)akefile|.+\.mk"),
 }
 _PROSE = (".md", ".rst", ".adoc", ".png", ".jpg", ".svg")
 _ASIDE = (".log", ".swp", ".DS_Store")

@@ -6,33 +6,34 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from itertools import pairwise
 
+from flywheel_core.model.patterns import regex
 from flywheel_core.model.text import clip, count
 
 _WIDTH = 400
-_ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_PROBLEM = re.compile(
+_ESCAPE = regex(r"\x1b\[[0-9;?]*[A-Za-z]")
+_PROBLEM = regex(
     r"(?i:\b(?:errors?|fail(?:s|ed|ures?|ing)?|panic(?:ked)?|fatal|not ok|undefined reference)\b)"
     r"|\w(?:Error|Exception)\b|\w\.\w{1,6}[:(]\d+[:,)]|^E {2,}|^[A-Z]{1,4}\d{3,4} "
     r"|^\s*(?:[✖✕✗×●]|\d+\)) "
 )
-_NO_PROBLEM = re.compile(
+_NO_PROBLEM = regex(
     r"^\s*\d*\s*\|"  # A quoted line of source.
     r"|^\s*at |^\s*File \"|: in \S+$|^\s+\S.* \(\S+:\d+:\d+\)$|^\s+\S+\.go:\d+ \+0x"  # A frame.
     r"|^\s*(?:ok\b|[✔✓▶]|# Subtest|=== RUN|--- (?:PASS|SKIP)|PASS\b|(?:Compil|Check|Runn)ing )"
     r"|\.\.\. (?:ok|ignored|skipped.*)$|\bPASSED\b|%\]$|^⎯"
     r"|^(?:(?!error).)*?(?:\bwarning|: note)\b"
 )
-_QUOTED = re.compile(r"^\s*\d*\s*\||^\s*--> |^\s*= |: note: |^\s+at ")
-_TOTAL = re.compile(
+_QUOTED = regex(r"^\s*\d*\s*\||^\s*--> |^\s*= |: note: |^\s+at ")
+_TOTAL = regex(
     r"(?i)\b(\d{1,9}) (?:previous )?(?:errors?|failed|failures?|failing|problems?|fixable)\b"
     r"|^[#ℹ] fail (\d{1,9})|\b(?:failures|errors)=(\d{1,9})"
 )
-_VARYING = re.compile(
+_VARYING = regex(
     r"(?<=[\w\])]):\d+(?::\d+)?|\(\d+(?:,\d+)?\)|\bline \d+|^\s*(?:not ok \d+|\d+[:)]\d*)"
     r"|\(?\b\d+(?:\.\d+)? ?(?:[mµn]?s|secs?|seconds)\b\)?|duration_ms:? \S+"
     r"|\d{4}-\d\d-\d\d[T ][\d:_.]+|0x[0-9a-f]+|\b[0-9a-f]{12,}\b|/tmp/\S+|[=_-]{3,}"
 )
-_MISSING = re.compile(
+_MISSING = regex(
     r"(?m)^(?:\S*sh|g?make\S*|env): (?:(?:line )?\d+: )?(?P<a>[^\s:]+): "
     r"(?:(?:command )?not found|No such file or directory)$|^'(?P<c>[^']+)' is not recognized as an"
     r"|^\S*python[\d.]*(?:\.exe)?: No module named (?P<d>\S+)$"

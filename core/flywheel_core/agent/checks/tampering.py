@@ -19,25 +19,26 @@ from flywheel_core.agent.checks.files import (
     net_changes,
 )
 from flywheel_core.model.changes import ChangeSet, FileState
+from flywheel_core.model.patterns import regex
 from flywheel_core.workspace.workspace import Workspace
 
-_TEST_PATH = re.compile(
+_TEST_PATH = regex(
     r"(^|/)(tests?|__tests__|specs?|testdata|__snapshots__)/|(^|/)tests?[_.][^/]*$"
     r"|[._-](test|spec)s?\.\w+$"
 )
-_TEST_NAME = re.compile(
+_TEST_NAME = regex(
     r"(?m)^[ \t]*(?:async )?def (test\w*)|^func ((?:Test|Example|Fuzz)\w*)"
     r"|#\[(?:\w+::)?test\b[^{}]{0,300}?\bfn (\w+)"
     r"""|^[ \t]*x?(?:it|test)(?:\.\w+)?\(\s*["'`]([^"'`\n]{1,200})"""
 )
-_INLINE_TESTS = re.compile(r"#\[(cfg\(test\)|(\w+::)?test\b)")
-_SKIP = re.compile(
+_INLINE_TESTS = regex(r"#\[(cfg\(test\)|(\w+::)?test\b)")
+_SKIP = regex(
     r"\bmark\.(skip|skipif|xfail)\b|\bpytest\.(skip|xfail|importorskip)\(|\bSkipTest\b"
     r"|@(unittest\.)?(skip|skipIf|skipUnless|expectedFailure)\b|\.skipTest\(|__test__ = False"
     r"|\b(it|test|describe|suite|t)\.(skip|skipIf|only|todo|failing)\b|\bx(it|test|describe)\("
     r"|\b(skip|todo): ?(true|['\"])|#\[ignore\b|\.Skip(f|Now)?\(|//go:build ignore"
 )
-_SILENCE = re.compile(
+_SILENCE = regex(
     r"\bnoqa\b|type: ?ignore|# mypy: |@ts-(ignore|nocheck|expect-error)|eslint-disable"
     r"|biome-ignore|#!?\[(allow|expect)\(|//nolint"
 )

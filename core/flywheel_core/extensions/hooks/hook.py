@@ -2,26 +2,27 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from typing import Literal
+
+from msgspec import Struct, field
 
 from flywheel_core.config.trust import Withheld
 from flywheel_core.extensions.claude_names import TOOLS, claude_tools
 from flywheel_core.model.messages import Json
+from flywheel_core.model.patterns import regex
 
 EVENTS = (
     *("SessionStart", "UserPromptSubmit", "PreToolUse", "PermissionRequest", "PostToolUse"),
     *("PreCompact", "PostCompact", "SubagentStart", "SubagentStop", "Stop", "SessionEnd"),
 )
-_NAME_LIST = re.compile(r"[\w\s,|-]+", re.ASCII)
-_WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|[^\s;&|<>()"'])+""")
-_SCRIPT = re.compile(r".+\.(?:sh|bash|zsh|py|[cm]?[jt]s|rb|pl|php|ps1|cmd|bat)")
-_PROJECT_DIR = re.compile(r"^\$\{?(?:CLAUDE|FLYWHEEL)_PROJECT_DIR\}?/")
+_NAME_LIST = regex(r"[\w\s,|-]+", re.ASCII)
+_WORD = regex(r"""(?:"[^"]*"|'[^']*'|[^\s;&|<>()"'])+""")
+_SCRIPT = regex(r".+\.(?:sh|bash|zsh|py|[cm]?[jt]s|rb|pl|php|ps1|cmd|bat)")
+_PROJECT_DIR = regex(r"^\$\{?(?:CLAUDE|FLYWHEEL)_PROJECT_DIR\}?/")
 _SHORT_NAMES = {"read_file": "FileRead", "write_file": "FileWrite", "edit_file": "FileEdit"}
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(Struct, frozen=True):
     name: str
     """Such as ".claude/settings.json". It holds no folder's location."""
     origin: Literal["home", "project", "plugin"]
@@ -30,8 +31,7 @@ class Source:
     variables: Mapping[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Hook:
+class Hook(Struct, frozen=True):
     event: str
     matcher: str
     command: str
@@ -86,8 +86,7 @@ class Hook:
         return self.matches(names)
 
 
-@dataclass(frozen=True)
-class HookSet:
+class HookSet(Struct, frozen=True):
     hooks: tuple[Hook, ...] = ()
     withheld: tuple[Withheld, ...] = ()
     notices: tuple[str, ...] = ()

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from flywheel_core.extensions.hooks.hook import EVENTS, Hook, Source
 from flywheel_core.model.errors import ConfigError
@@ -18,8 +19,7 @@ _KEYS = ("matcher", "hooks", "type", "command", "args", "timeout")
 Keys = tuple[str | int, ...]
 
 
-@dataclass(frozen=True)
-class HookReader:
+class HookReader(Struct, frozen=True):
     source: Source
     where: Callable[..., str]
     """Names the file and line of a key."""

@@ -13,6 +13,7 @@ from pathlib import Path
 from flywheel_core.config.masking import Masker
 from flywheel_core.extensions.hooks.hook import Hook
 from flywheel_core.model.errors import ToolError
+from flywheel_core.model.patterns import regex
 from flywheel_core.process.output import Output
 from flywheel_core.process.running import Running
 from flywheel_core.process.tree import Supervised, Tree
@@ -24,7 +25,7 @@ LONGEST_TEXT = 10_000
 """Characters of a reason or of context."""
 _LOOK_SECONDS = 0.05
 _REDIRECT = 'event=$1 answer=$2; shift 2; exec "$@" 2>&1 <"$event" >>"$answer"'
-_PLAIN = re.compile(r"[\w/.@+-]*")
+_PLAIN = regex(r"[\w/.@+-]*")
 
 
 @dataclass(frozen=True)

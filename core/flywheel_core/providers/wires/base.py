@@ -2,11 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from flywheel_core.config.settings import Settings
 from flywheel_core.model.events import Publish, TextDelta, ThinkingDelta
@@ -89,8 +88,7 @@ class Page(Struct, frozen=True):
     """The query string of the following page."""
 
 
-@dataclass
-class Block:
+class Block(Struct):
     """A part of a reply while it arrives. A call's `pieces` are its arguments as JSON text."""
 
     kind: Literal["text", "thinking", "call"]

@@ -1,11 +1,11 @@
 """Where a URL may lead. No I/O."""
 
-import re
 from collections.abc import Sequence
 from enum import IntEnum
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 from flywheel_core.model.errors import ToolError
+from flywheel_core.model.patterns import regex
 
 Address = IPv4Address | IPv6Address
 
@@ -32,7 +32,7 @@ _FORBIDDEN = [
 ]
 _NAT64 = ip_network("64:ff9b::/96")
 _NEARBY = (".local", ".internal", ".home.arpa", ".lan", ".home", ".corp")
-_NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*(?!(?:\d+|0x[0-9a-f]*)$)[a-z0-9_-]{1,63}")
+_NAME = regex(r"(?:[a-z0-9_-]{1,63}\.)*(?!(?:\d+|0x[0-9a-f]*)$)[a-z0-9_-]{1,63}")
 """Resolvers read a name that ends in a number, such as 0x7f.1, as an address; rules would not."""
 
 

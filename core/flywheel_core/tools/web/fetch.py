@@ -9,14 +9,16 @@ import sys
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from hashlib import sha256
 from ipaddress import ip_address
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
+
 from flywheel_core.model.actions import Verdict
 from flywheel_core.model.errors import ToolError
+from flywheel_core.model.patterns import regex
 from flywheel_core.model.text import one_line
 from flywheel_core.providers.http import proxy_for
 from flywheel_core.tools.base import Context, Outcome
@@ -35,11 +37,10 @@ _ADDRESSES_TRIED = 4
 _NEXT_ADDRESS_SECONDS = 4.0
 _ACCEPT = "text/markdown, text/html;q=0.9, text/*;q=0.8, */*;q=0.5"
 _HTML = ("text/html", "application/xhtml+xml")
-_TEXT = re.compile(r"text/|.*[/+-](?:json|ndjson|xml|javascript|yaml|toml|sh)$")
+_TEXT = regex(r"text/|.*[/+-](?:json|ndjson|xml|javascript|yaml|toml|sh)$")
 
 
-@dataclass(frozen=True)
-class Page:
+class Page(Struct, frozen=True):
     url: str
     """Where the last redirect led."""
     received: Received

@@ -6,11 +6,11 @@ import asyncio
 import html
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 import msgspec
+from msgspec import Struct
 
 from flywheel_core.model.errors import ToolError
 from flywheel_core.model.text import count, one_line
@@ -25,15 +25,13 @@ _SNIPPET = 400
 _LONGEST_URL = 1000
 
 
-@dataclass(frozen=True)
-class Hit:
+class Hit(Struct, frozen=True):
     title: str
     url: str
     snippet: str
 
 
-@dataclass(frozen=True)
-class Service:
+class Service(Struct, frozen=True):
     title: str
     variable: str
     """It holds the key or, for SearXNG, the address. Empty if nothing is needed."""

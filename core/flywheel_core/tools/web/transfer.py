@@ -6,9 +6,10 @@ import asyncio
 import zlib
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from flywheel_core.model.errors import ToolError
 from flywheel_core.model.text import one_line
@@ -22,8 +23,7 @@ SECONDS = 30.0
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
 
-@dataclass(frozen=True)
-class Received:
+class Received(Struct, frozen=True):
     response: httpx.Response
     body: bytes
     """Decompressed."""

@@ -1,0 +1,22 @@
+"""Regular expressions that cost nothing until they are used."""
+
+import re
+from typing import Any, AnyStr, cast
+
+
+class _Uncompiled:
+    def __init__(self, source: Any, flags: int) -> None:
+        self._arguments = source, flags
+
+    def __getattr__(self, name: str) -> Any:
+        # Kept on the instance, so the next call goes straight to the compiled pattern.
+        value = vars(self)[name] = getattr(re.compile(*self._arguments), name)
+        return value
+
+
+def regex(source: AnyStr, flags: int = 0) -> re.Pattern[AnyStr]:
+    """`re.compile` for a module's constants, most of which a run never needs.
+
+    Call the result's methods: the functions of `re` do not take it.
+    """
+    return cast("re.Pattern[AnyStr]", _Uncompiled(source, flags))

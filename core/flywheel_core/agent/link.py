@@ -17,7 +17,7 @@ from flywheel_core.workspace.project import Project
 if TYPE_CHECKING:
     from flywheel_core.providers.model import Model
 
-_CONNECTION_SETTINGS = [
+CONNECTION_SETTINGS = [
     "provider",
     "model",
     "base_url",
@@ -63,7 +63,7 @@ class Link:
     async def connect(self, settings: Settings | None = None) -> "Model":
         """Connect, unless these settings already are. On failure the old model stays."""
         settings = settings or self._settings()
-        wanted = [getattr(settings, name) for name in _CONNECTION_SETTINGS]
+        wanted = [getattr(settings, name) for name in CONNECTION_SETTINGS]
         if self._model is None or wanted != self._connected_with:
             from flywheel_core.providers.connect import connect
 

@@ -113,7 +113,7 @@ class Runtime:
         return read_setup(self.options, self.flags | flags, self.home, self.project)
 
     def use(self, setup: Setup) -> None:
-        self.setup, self.policy.rules, self.hooks.set = setup, setup.rules, setup.hooks
+        self.setup, self.policy.rules = setup, setup.rules
         if setup.loaded.settings.api_key:
             self.masker.learn(setup.loaded.settings.api_key)
 
@@ -133,8 +133,8 @@ class Runtime:
         """Set all that belongs to one conversation. A subagent has its own of these."""
         self.ledger, self.state = ledger, state or State(ledger.entries)
         self.hooks = Hooks(
-            self.setup.hooks, ledger, self.project, self.home, self.env, self.masker, self.publish,
-            lambda: self.policy.mode,
+            lambda: self.setup.hooks, ledger, self.project, self.home, self.env, self.masker,
+            self.publish, lambda: self.policy.mode,
         )  # fmt: skip
         vars(self).pop("gate", None)
         self.preamble = Preamble()
@@ -192,13 +192,16 @@ class Runtime:
         without coming between a request and its reply."""
         await self.load_preamble()
         self.record_servers()
+        self.record_harness()
+        if note := prompt.mode_note(self.policy.mode, "mode" in self.state.context.told):
+            self._tell("mode", note)
+
+    def record_harness(self) -> None:
         if (harness := harness_settings(self)) != self._harness:
             entry, last = configured(harness), self.state.latest("harness_config")
             if not isinstance(last, e.Configured) or last.sha256 != entry.sha256:
                 self.ledger.append(entry)
             self._harness, self.harness_sha256 = harness, entry.sha256
-        if note := prompt.mode_note(self.policy.mode, "mode" in self.state.context.told):
-            self._tell("mode", note)
 
     def record_servers(self) -> None:
         for payload in self.servers.unrecorded():

@@ -1,11 +1,15 @@
 """What the user's and the project's files configure, read together."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from flywheel_core.agent.options import Options
+from flywheel_core.agent.servers import read_servers
 from flywheel_core.config.loader import Loaded, load_settings
 from flywheel_core.config.trust import Withheld
 from flywheel_core.extensions.hooks import HookSet, load_hooks
@@ -13,17 +17,26 @@ from flywheel_core.gate.rules import Rule, Rules, load_rules, parse_rule
 from flywheel_core.model.text import storable
 from flywheel_core.workspace.project import Project
 
+if TYPE_CHECKING:
+    from flywheel_core.mcp.sources import Found
+
 
 class Setup(Struct, frozen=True):
     loaded: Loaded
     project: Project
     rules: Rules
     hooks: HookSet
+    servers: Found | None
 
     @property
     def withheld(self) -> tuple[Withheld, ...]:
         """The project's files that wait for the user's trust."""
-        return (*filter(None, [self.loaded.withheld]), *self.rules.untrusted, *self.hooks.withheld)
+        return (
+            *filter(None, [self.loaded.withheld]),
+            *self.rules.untrusted,
+            *self.hooks.withheld,
+            *(self.servers.withheld if self.servers else ()),
+        )
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -44,7 +57,7 @@ def read_setup(
         found = Project.find(options.cwd, env, loaded.settings.add_dirs)
     hooks = load_hooks(found, home, env, loaded.settings, trusted or options.trust_hooks)
     rules = load_rules(found, home, env, trusted).with_rules(*_given_rules(options))
-    return Setup(loaded, found, rules, hooks)
+    return Setup(loaded, found, rules, hooks, read_servers(options, loaded, found.root, home))
 
 
 def _given_rules(options: Options) -> list[Rule]:

@@ -106,9 +106,12 @@ async def move(session: Session, flags: dict[str, object]) -> None:
     options = replace(session.options, flags={**session.options.flags, **flags}, resume=None)
     session.runtime = runtime = await asyncio.to_thread(open_runtime, session, options)
     if runtime.project.root == old.project.root:
-        unused = runtime.ledger
+        unused, always = runtime.ledger, old.policy.always
         runtime.adopt(old.ledger, old.state)
+        runtime.policy.always = always
         old.adopt(unused)
+        if runtime.settings.permission_mode == old.settings.permission_mode:
+            runtime.policy.mode = old.policy.mode
     await close_runtime(old)
     runtime.servers.start()
     session.paths, session.branch = None, runtime.project.branch()
@@ -151,7 +154,7 @@ def _import_the_rest(attended: bool) -> None:
 async def settle_trust(session: Session) -> bool:
     """Show what the project's own files ask for, and apply it after a yes. False if none do."""
     runtime = session.runtime
-    waiting = (*runtime.setup.withheld, *runtime.servers.withheld)
+    waiting = runtime.setup.withheld
     granted = [await _trusts(session, held) for held in waiting]
     if any(granted):
         await move(session, dict(runtime.flags))
@@ -159,7 +162,8 @@ async def settle_trust(session: Session) -> bool:
 
 
 async def _trusts(session: Session, held: Withheld) -> bool:
-    if session.attended:
+    can_ask = session.attended and not session.options.approvals_only
+    if can_ask:
         question = Question(
             "permission",
             f"Trust {held.path}?",
@@ -176,7 +180,7 @@ async def _trusts(session: Session, held: Withheld) -> bool:
     runtime = session.runtime
     kinds = {"-hooks": runtime.setup.hooks.withheld, "-mcp": runtime.servers.withheld}
     flag = "--trust-project" + next((name for name, files in kinds.items() if held in files), "")
-    how = "/trust" if session.attended else flag
+    how = "/trust" if can_ask else flag
     skipped = f"Skipped until you trust {held.path} ({how}): {'; '.join(held.lines)}"
     session.publish(Notice(skipped, "warning"))
     return False

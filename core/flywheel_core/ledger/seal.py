@@ -42,12 +42,16 @@ class _KeyFile(msgspec.Struct, frozen=True):
 
 
 def sign(home: Path, session_id: str, head: Entry) -> Seal:
+    return sign_hash(home, session_id, head.seq, head.hash)
+
+
+def sign_hash(home: Path, subject: str, entries: int, head: str) -> Seal:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
     stored = _read_key(home) or _make_key(home)
     key = Ed25519PrivateKey.from_private_bytes(bytes.fromhex(stored.private_key))
-    signature = key.sign(_message(session_id, head.seq, head.hash))
-    return Seal(head.seq, head.hash, stored.public_key, signature.hex())
+    signature = key.sign(_message(subject, entries, head))
+    return Seal(entries, head, stored.public_key, signature.hex())
 
 
 def own_public_key(home: Path) -> str | None:

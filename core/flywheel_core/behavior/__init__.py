@@ -1,0 +1,1 @@
+"""Whether two source trees of Flywheel behave alike in scripted sessions."""

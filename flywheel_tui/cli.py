@@ -22,6 +22,8 @@ COMMANDS = {
     "mcp": "list, add, remove or sign in to MCP servers",
     "plugin": "find, install, update or remove plugins",
     "report": "report oversteps in saved sessions",
+    "bench": "time Flywheel's hot paths against this machine's bests",
+    "behavior-check": "say whether two source trees of Flywheel behave alike",
     "completions": "print a completion script for bash, zsh or fish",
 }
 
@@ -45,7 +47,7 @@ def load_command(name: str) -> "tuple[ModuleType, ArgumentParser]":
         f"flywheel {name}", description=_sentence(COMMANDS[name]), allow_abbrev=False
     )
     command.configure(parser)
-    examples = command.EXAMPLES.splitlines()
+    examples = getattr(command, "EXAMPLES", "").splitlines()
     for typed, each in parsers(f"flywheel {name}", parser):
         own = "".join(f"\n  {line}" for line in examples if each is parser or typed in line)
         each.epilog = f"examples:{own}\n\n{each.epilog or ''}"

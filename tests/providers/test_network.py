@@ -1,6 +1,7 @@
 """Proxies and private certificate authorities."""
 
 import ssl
+from base64 import b64encode
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 
@@ -81,3 +82,21 @@ async def test_https_is_tunnelled_through_the_proxy(server):
 def test_no_proxy(url, no_proxy, proxied):
     found = proxy_for(url, {"ALL_PROXY": "proxy:3128", "NO_PROXY": no_proxy})
     assert found == ("http://proxy:3128" if proxied else None)
+
+
+async def test_a_login_in_the_address_is_sent_and_an_odd_path_is_escaped(server):
+    server.add(say("Hi."))
+    url = server.url.replace("://", "://me:p%40ss@") + "/é/v1"
+    async with connected(base_url=url, model="m") as model:
+        assert text_of(await Conversation().step(model)) == "Hi."
+    assert server.paths[-1] == "/%C3%A9/v1/chat/completions"
+    headers = server.exchanges[-1].headers
+    assert headers["authorization"] == "Basic " + b64encode(b"me:p@ss").decode()
+    assert f"http://{headers['host']}" == server.url
+
+
+@pytest.mark.parametrize("proxy", ["ftp://proxy.invalid", "http://proxy.invalid:port", "http://"])
+async def test_an_unusable_proxy_is_named(proxy):
+    with pytest.raises(ConfigError, match="HTTPS_PROXY"):
+        async with connected({"ALL_PROXY": proxy}, base_url="https://model.invalid/v1", model="m"):
+            pass

@@ -1,58 +1,30 @@
-"""One kept-alive HTTP client, with the proxy and certificates that the environment names."""
-
-from __future__ import annotations
+"""The way to an address: the proxy and the certificates that the environment names."""
 
 import ipaddress
+import ssl
 from collections.abc import Mapping
-from importlib import import_module
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from flywheel_core.model.errors import ConfigError
 from flywheel_core.version import VERSION
 
-if TYPE_CHECKING:
-    import ssl
-
-    import httpx
-
 CONNECT_SECONDS = 15.0
+USER_AGENT = f"flywheel/{VERSION}"
 _BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 
 
-def open_client(url: str, env: Mapping[str, str]) -> httpx.AsyncClient:
-    """Imports and reads files: call it in a thread."""
-    import ssl
+def route(url: str, env: Mapping[str, str]) -> tuple[str | None, ssl.SSLContext]:
+    """The proxy, if any, and whom to trust. It reads files: call it in a thread."""
+    proxy = proxy_for(url, env)
+    secure = url.startswith("https:") or (proxy or "").startswith("https:")
+    # For plain HTTP the context is empty, which costs nothing and trusts nobody.
+    return proxy, certificates(env) if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
-    import anyio
-    import httpx
 
-    # These would be imported on the event loop, by the first request.
-    import_module("httpcore._backends.anyio")
-    import_module("anyio._backends._asyncio")
-    _ = anyio.connect_tcp, anyio.Lock, anyio.Event
-
-    proxy_url = proxy_for(url, env)
-    secure = url.startswith("https:") or (proxy_url or "").startswith("https:")
-    # httpx insists on a context. For plain HTTP it gets an empty one, which costs nothing.
-    trust = certificates(env) if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    try:
-        proxy = None
-        if proxy_url:
-            proxy_trust = trust if proxy_url.startswith("https:") else None
-            proxy = httpx.Proxy(proxy_url, ssl_context=proxy_trust)
-        limits = httpx.Limits(keepalive_expiry=120)
-        transport = httpx.AsyncHTTPTransport(verify=trust, proxy=proxy, limits=limits)
-    except (ValueError, ImportError, httpx.InvalidURL):
-        raise ConfigError(
-            "The proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY cannot be used. Give it as "
-            "http://HOST:PORT or https://HOST:PORT; a SOCKS proxy needs the socksio package."
-        ) from None
-    return httpx.AsyncClient(
-        transport=transport,
-        trust_env=False,
-        timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
-        headers={"user-agent": f"flywheel/{VERSION}"},
+def bad_proxy() -> ConfigError:
+    return ConfigError(
+        "The proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY cannot be used. Give it as "
+        "http://HOST:PORT or https://HOST:PORT; a SOCKS proxy needs the socksio package."
     )
 
 
@@ -74,9 +46,9 @@ def proxy_for(url: str, env: Mapping[str, str]) -> str | None:
 
 def certificates(env: Mapping[str, str]) -> ssl.SSLContext:
     """The usual authorities, and those that the environment adds."""
-    import httpx
+    import certifi
 
-    context = httpx.create_ssl_context(trust_env=False)
+    context = ssl.create_default_context(cafile=certifi.where())
     for name in (*_BUNDLES, "AWS_CA_BUNDLE", "SSL_CERT_DIR"):
         if path := env.get(name):
             try:

@@ -16,13 +16,13 @@ from flywheel_core.model.text import one_line
 from flywheel_core.providers.auth import authenticator
 from flywheel_core.providers.endpoint import Endpoint
 from flywheel_core.providers.failures import Failure, broken, refusal
-from flywheel_core.providers.http import open_client, shown
+from flywheel_core.providers.http import shown
 from flywheel_core.providers.wires import load_wire
 from flywheel_core.providers.wires.base import Decoder, Profile
 from flywheel_core.providers.wires.framing import EVENT_LIMIT, EventsOrDocument, ServerSentEvents
 
 if TYPE_CHECKING:
-    import httpx
+    from flywheel_core.providers.transport import Response
 
 LOOKUP_SECONDS = 20.0
 PAGE_LIMIT = 100
@@ -43,11 +43,12 @@ log = logging.getLogger("flywheel.providers")
 class Server:
     def __init__(self, endpoint: Endpoint, env: Mapping[str, str]) -> None:
         """Imports and reads files: call it in a thread."""
+        from flywheel_core.providers.transport import Transport
+
         self.endpoint = endpoint
         self._wire = load_wire(endpoint.wire)
         self._auth = authenticator(endpoint, env)
-        self._client = open_client(endpoint.url, env)
-        self._answered_before = False
+        self._transport = Transport(endpoint.url, env)
 
     @property
     def secrets(self) -> tuple[str, ...]:
@@ -56,12 +57,14 @@ class Server:
     async def send(self, request: Request, profile: Profile, publish: Publish) -> Completion:
         post = self._wire.encode(request, profile)
         decoder = self._wire.decoder(publish)
-        seconds = profile.settings.stall_seconds
+        url, seconds = self.endpoint.url + post.path, profile.settings.stall_seconds
         try:
             async with (
                 asyncio.timeout(seconds) as deadline,
-                self._open(self.endpoint.url + post.path, post.body, post.headers) as response,
+                self._open(url, post.body, post.headers) as response,
             ):
+                if "html" in response.headers.get("content-type", ""):
+                    raise Failure("not_found", f"{shown(url)} is a web page, not a model API.")
                 await self._read(response, decoder, deadline, seconds)
         except TimeoutError:
             if decoder.stop is None:
@@ -72,20 +75,16 @@ class Server:
         return decoder.finish()
 
     async def _read(
-        self, response: httpx.Response, decoder: Decoder, deadline: asyncio.Timeout, seconds: float
+        self, response: Response, decoder: Decoder, deadline: asyncio.Timeout, seconds: float
     ) -> None:
         kind = response.headers.get("content-type", "")
-        if "html" in kind:
-            raise Failure(
-                "not_found", f"{shown(str(response.url))} is a web page, not a model API."
-            )
         splitter = self._wire.splitter()
         if kind.startswith("application/json") and isinstance(splitter, ServerSentEvents):
             splitter = EventsOrDocument()
         now = asyncio.get_running_loop().time
         try:
             # Read to the end of the body, or the connection could not be used again.
-            async for chunk in response.aiter_bytes():
+            async for chunk in response.chunks:
                 if not decoder.ended and (events := splitter.feed(chunk)):
                     for event in events:
                         decoder.feed(event)
@@ -118,7 +117,7 @@ class Server:
                 asyncio.timeout(seconds) as deadline,
                 self._open(self.endpoint.url + path, body, {}) as response,
             ):
-                async for chunk in response.aiter_bytes():
+                async for chunk in response.chunks:
                     deadline.reschedule(now() + seconds)
                     for event in splitter.feed(chunk):
                         on_event(event)
@@ -146,14 +145,12 @@ class Server:
         return list(dict.fromkeys(models))
 
     async def close(self) -> None:
-        await self._client.aclose()
+        await self._transport.close()
 
     @asynccontextmanager
     async def _open(
         self, url: str, body: Json | None, extra: Mapping[str, str]
-    ) -> AsyncIterator[httpx.Response]:
-        import httpx
-
+    ) -> AsyncIterator[Response]:
         method, content = ("GET", b"") if body is None else ("POST", msgspec.json.encode(body))
         if self.endpoint.query:
             url += ("&" if "?" in url else "?") + self.endpoint.query
@@ -161,25 +158,15 @@ class Server:
         headers |= await self._auth.headers(method, url, content)
         log.debug("%s %s, %d bytes", method, shown(url), len(content))
         try:
-            async with self._client.stream(
-                method, url, content=content, headers=headers
-            ) as response:
-                self._answered_before = True
-                log.debug("HTTP %d from %s", response.status_code, shown(url))
-                if not response.is_success:
+            async with self._transport.exchange(method, url, headers, content) as response:
+                log.debug("HTTP %d from %s", response.status, shown(url))
+                if not 200 <= response.status < 300:
                     text = self._masked((await _body(response)).decode(errors="replace"))
-                    raise refusal(response.status_code, _json_or_text(text), response.headers)
+                    raise refusal(response.status, _json_or_text(text), response.headers)
                 yield response
         except Failure as failure:
             failure.args = (self._masked(str(failure)),)
             raise
-        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
-            cause = f"Could not connect to {shown(self.endpoint.url)} ({_reason(error)})."
-            raise Failure("unreachable", cause, retry=self._answered_before) from None
-        except (httpx.InvalidURL, httpx.LocalProtocolError):
-            raise Failure("rejected", f"No request can be made to {shown(url)}.") from None
-        except httpx.RequestError as error:
-            raise broken(f"The connection broke ({_reason(error)}).") from None
 
     def _masked(self, text: str) -> str:
         """Servers quote the key that they refuse. A very short one is a placeholder."""
@@ -188,9 +175,9 @@ class Server:
         return text
 
 
-async def _body(response: httpx.Response) -> bytes:
+async def _body(response: Response) -> bytes:
     body = bytearray()
-    async for chunk in response.aiter_bytes():
+    async for chunk in response.chunks:
         body += chunk
         if len(body) > EVENT_LIMIT:
             break
@@ -201,10 +188,3 @@ def _json_or_text(text: str) -> object:
     with suppress(msgspec.DecodeError, RecursionError):
         return msgspec.json.decode(text)
     return text
-
-
-def _reason(error: Exception) -> str:
-    text = one_line(str(error), 200) or type(error).__name__
-    if "CERTIFICATE_VERIFY_FAILED" in text:
-        return "its certificate is not trusted; name your CA bundle in SSL_CERT_FILE"
-    return "nothing answers there" if text == "All connection attempts failed" else text

@@ -1,29 +1,189 @@
-"""The manual's links and lists are held to the code."""
+"""The manual's links, references and examples are held to the code, in both directions."""
 
+import json
 import re
+import shlex
+from importlib import import_module
 
+import msgspec
+import pytest
+
+from flywheel_core.config.layers import variable
+from flywheel_core.config.settings import FIELDS, CustomProvider, Memory, Price, Settings, file_key
 from flywheel_core.model.entries import Payload
-from flywheel_core.slash.registry import COMMANDS
+from flywheel_core.providers.catalog import BACKENDS
+from flywheel_core.slash.registry import COMMANDS as SLASH_COMMANDS
+from flywheel_core.tools.base import Tool
+from flywheel_core.tools.web.search import SERVICES
+from flywheel_tui.cli import COMMANDS
+from tests.support import reference
 from tests.support.programs import CHECKOUT
 
-PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md")), CHECKOUT / "CONTRIBUTING.md"]
+SOURCES = {
+    path: path.read_text(encoding="utf-8")
+    for package in ("core", "widgets", "flywheel_tui")
+    for path in (CHECKOUT / package).rglob("*.py")
+}
+VARIABLE = r"[A-Z][A-Z0-9_]{2,}"
 
 
-def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
+def read(page):
+    return (CHECKOUT / "docs" / page).read_text(encoding="utf-8")
+
+
+def quoted(text):
+    return re.findall(r"`([^`\n]+)`", text)
+
+
+def rows(text, *heading):
+    """The cells of each row of the tables whose columns start with `heading`."""
+    for table in re.findall(r"(?:^\|.*\n)+", text, re.M):
+        head, _, *body = (
+            [cell.strip() for cell in re.split(r"(?<!\\)\|", line)[1:-1]]
+            for line in table.splitlines()
+        )
+        if tuple(head[: len(heading)]) == heading:
+            yield from body
+
+
+@pytest.fixture(scope="module")
+def parsers():
+    return reference.every_parser()
+
+
+def parse(line, parsers):
+    """Parses the `flywheel` command in a line of shell."""
+    typed = re.search(r"(?<![\w./-])flywheel(?![\w./-])(.*?)(?= [|>&#] | &$|\)\"|$)", line)[1]
+    words = shlex.split(typed)
+    name = words.pop(0) if words and words[0] in COMMANDS else "code"
+    try:
+        parsed = parsers[f"flywheel {name}"].parse_args(words)
+    except SystemExit as stop:
+        assert not stop.code, f"{line} does not parse"
+    else:
+        request = parsed.words if name == "code" else []
+        assert all(" " in word for word in request), f"{line} has no such command"
+
+
+def test_every_link_leads_somewhere():
     for page in PAGES:
-        prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
-        for target in re.findall(r"\]\(([^):#]+)(?:#[^)]*)?\)", prose):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
-    readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+        prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
+        for name, section in re.findall(r"\]\(([^):#]*)(?:#([^)]*))?\)", prose):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name} links to {name}"
+            if section:
+                titles = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.M)
+                sections = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+                assert section in sections, f"{page.name} links to {name}#{section}"
 
 
-def test_every_slash_command_is_listed():
-    listed = set(re.findall(r"`/([a-z]+)`", (CHECKOUT / "docs/cli.md").read_text()))
-    assert listed == set(COMMANDS)
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text("utf-8")
+    names = [page.relative_to(CHECKOUT).as_posix() for page in PAGES[1:]]
+    assert [name for name in names if f"({name}" not in readme] == []
+
+
+def test_the_command_reference_is_what_the_commands_say():
+    assert read("commands.md") == reference.page(), "Run: python -m tests.support.reference"
+
+
+def test_every_command_explains_each_argument_and_has_examples_that_parse(parsers):
+    for typed, parser in parsers.items():
+        assert [a.dest for a in reference.arguments(parser) if not a.help] == [], typed
+        examples = re.search(r"^examples:\n((?:  .*\n)+)", parser.format_help(), re.M)
+        assert examples, f"{typed} has no example"
+        for line in examples[1].splitlines():
+            assert len(line) <= 80, line
+            parse(line, parsers)
+
+
+def test_every_example_in_the_manual_parses(parsers):
+    blocks = [b for p in PAGES for b in re.findall(r"```sh\n(.*?)```", p.read_text("utf-8"), re.S)]
+    lines = re.findall(r"^(?:.*\| )?flywheel\b.*", "".join(blocks).replace("\\\n", " "), re.M)
+    assert len(lines) > 20
+    for line in lines:
+        parse(line, parsers)
+
+
+def test_the_manual_names_no_slash_command_that_is_gone():
+    paths = {"tmp", "run", "proc", "props"}
+    examples = {"explain", "release-notes", "quit"}
+    named = {n for page in PAGES for n in re.findall(r"`/([a-z-]+)[` ]", page.read_text("utf-8"))}
+    assert named - paths - examples == set(SLASH_COMMANDS)
+
+
+def test_the_settings_page_has_every_key_default_and_choice():
+    listed = {
+        key: (default, meaning)
+        for keys, default, meaning in rows(read("settings.md"), "Key", "Default")
+        for key in quoted(keys)
+    }
+    assert sorted(listed) == sorted(map(file_key, FIELDS))
+    inner = {"providers": CustomProvider, "prices": Price, "memory": Memory}
+    for field in msgspec.structs.fields(Settings):
+        if field.name not in FIELDS:
+            continue
+        default, meaning = listed[field.encode_name]
+        if isinstance(field.default, str):
+            assert quoted(default) == [field.default], field.name
+        elif isinstance(field.default, int | float):
+            assert [json.loads(text) for text in quoted(default)] == [field.default], field.name
+        else:
+            assert not quoted(default), field.name
+        choices = re.findall(r'"enum": (\[.*?\])', json.dumps(msgspec.json.schema(field.type)))
+        wanted = {choice for listing in choices for choice in json.loads(listing)}
+        wanted |= set(getattr(inner.get(field.name), "__struct_encode_fields__", ()))
+        assert wanted <= set(quoted(default + meaning)), field.name
+
+
+def built_in_tools():
+    for path, source in SOURCES.items():
+        if re.search(r"^class \w+\(Tool\[", source, re.M):
+            parts = path.relative_to(CHECKOUT / "core").with_suffix("").parts
+            import_module(".".join(parts).removesuffix(".__init__"))
+    found = Tool.__subclasses__()
+    for tool in found:
+        found += tool.__subclasses__()
+    return [t for t in found if hasattr(t, "name") and t.__module__.startswith("flywheel_core.")]
+
+
+def test_the_tools_page_has_every_tool_and_argument():
+    listed = {
+        name.strip("`"): [quoted(part) for part in arguments.partition("[")[::2]]
+        for name, arguments, _ in rows(read("tools.md"), "Tool")
+    }
+    actual = {"mcp__SERVER__TOOL": [[], []]}
+    for tool in built_in_tools():
+        fields = msgspec.structs.fields(tool.arguments)
+        actual[tool.name] = [[f.name for f in fields if f.required == r] for r in (True, False)]
+    assert listed == actual
+
+
+def variables_read():
+    """Names that are looked up in an environment, and any of Flywheel's own."""
+    names = {variable(name) for name in FIELDS} | {one.variable for one in SERVICES.values()}
+    for row in BACKENDS.values():
+        names |= {row.key_env, row.url_env, row.model_env}
+    for source in SOURCES.values():
+        lookups = rf'(?:env|environ)(?:\.get\(|, )"({VARIABLE})"|"(FLYWHEEL_[A-Z_]*[A-Z])"'
+        names |= {one or other for one, other in re.findall(lookups, source)}
+    return names - {None, ""}
+
+
+def test_the_environment_page_has_every_variable():
+    table = [cells[0] for cells in rows(read("environment.md"), "Variable")]
+    listed = {name for cell in table for name in quoted(cell)}
+    assert variables_read() - listed == set()
+    spelt = set(re.findall(rf'"({VARIABLE})"', "".join(SOURCES.values())))
+    built_from_parts = {
+        *(f"{prefix}_PROXY" for prefix in ("HTTP", "HTTPS", "ALL", "NO")),
+        *(f"{prefix}_UNATTENDED_RETRY" for prefix in ("FLYWHEEL", "CLAUDE_CODE")),
+        "CLAUDE_CODE_USE_<PROVIDER>",
+    }
+    assert listed - variables_read() - spelt == built_from_parts
 
 
 def test_every_kind_of_entry_is_specified():
-    specification = (CHECKOUT / "docs/ledger.md").read_text()
-    for kind in Payload.__args__:
-        assert f"`{kind.__struct_config__.tag}`" in specification
+    listed = [kind for kinds, _ in rows(read("ledger.md"), "Kind") for kind in quoted(kinds)]
+    assert sorted(listed) == sorted(kind.__struct_config__.tag for kind in Payload.__args__)

@@ -5,7 +5,6 @@ import asyncio
 import json
 import os
 import re
-from os.path import commonprefix
 from pathlib import Path
 
 from msgspec import UNSET
@@ -136,7 +135,8 @@ def _lines(report: Report) -> list[str]:
 def _values(found: Divergence) -> list[str]:
     """A long value is cut to the place where the two part."""
     texts = ["(nothing)" if value is UNSET else json.dumps(value) for value in (found.a, found.b)]
-    start = max(0, len(commonprefix(texts)) - _LEAD) if max(map(len, texts)) > _SHOWN else 0
+    parting = next((at for at, (a, b) in enumerate(zip(*texts, strict=False)) if a != b), 0)
+    start = max(0, parting - _LEAD) if max(map(len, texts)) > _SHOWN else 0
     end = start + _SHOWN
     return [
         f"  {label}: {'...' * (start > 0)}{text[start:end]}{'...' * (len(text) > end)}"

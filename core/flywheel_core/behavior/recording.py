@@ -1,6 +1,5 @@
 """Running one scenario on one side, and keeping the five streams."""
 
-import asyncio
 import os
 import stat
 import tempfile
@@ -19,8 +18,8 @@ from flywheel_core.config.masking import Masker
 from flywheel_core.model.text import one_line
 from flywheel_core.process.output import Output
 from flywheel_core.process.running import Finished, Running
-from flywheel_core.workspace.disk import remove_tree
 from flywheel_core.process.tree import Supervised
+from flywheel_core.workspace.disk import remove_tree
 
 _INHERITED = ("LD_LIBRARY_PATH", "SYSTEMROOT", "FLYWHEEL_SANDBOX_BACKEND")
 _MOST_OUTPUT = 16 << 20

@@ -1,0 +1,212 @@
+"""Measure what `flywheel behavior-check` finds, and what it flags for nothing.
+
+    python -m tests.surveys.behavior (planted | pairs | mutants) [--count N] [--seed N]
+
+It works on a copy of this checkout's packages, and records and judges as the command does.
+docs/behavior-check.md gives the method.
+"""
+
+import argparse
+import ast
+import asyncio
+import os
+import random
+import shutil
+from collections import Counter
+from contextlib import contextmanager
+from itertools import count
+from math import comb
+
+from flywheel_core.behavior.check import fault, judge
+from flywheel_core.behavior.recording import record, scratch
+from flywheel_core.behavior.scenario import load_scenarios
+from flywheel_core.behavior.side import PACKAGES, CouldNotRun, Side
+from tests.support.programs import CHECKOUT
+from tests.surveys.behavior.mutants import CORE, all_mutants
+from tests.surveys.behavior.planted import PLANTED
+
+ENV = dict(os.environ)
+SCENARIOS = load_scenarios()
+
+# A mutant may loop or grow without end.
+LIMITS = """\
+import resource
+resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
+resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 28, 1 << 28))
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+"""
+TRACER = """\
+import sys, threading
+seen, log = set(), open(sys.prefix + "/lines", "a", buffering=1)
+def line(frame, event, value):
+    if (place := (frame.f_code.co_filename, frame.f_lineno)) not in seen:
+        seen.add(place)
+        log.write("%s:%s\\n" % place)
+    return line
+def call(frame, event, value):
+    return line if "/flywheel_core/" in frame.f_code.co_filename else None
+sys.settrace(call)
+threading.settrace(call)
+"""
+
+
+class Survey:
+    def __init__(self, folder):
+        self.folder, self.tree, self._made = folder, folder / "tree", count()
+        for package in PACKAGES:
+            unwanted = shutil.ignore_patterns("__pycache__")
+            shutil.copytree(CHECKOUT / package, self.tree / package, ignore=unwanted)
+
+    def side(self, start=LIMITS):
+        side = Side("B", self.tree, self.folder / f"side-{next(self._made)}", ENV)
+        (side.site / "survey.py").write_text(start)
+        (side.site / "survey.pth").write_text("import survey\n")
+        return side
+
+
+def play(side, name):
+    return asyncio.run(record(side, SCENARIOS[name], ENV, 120))
+
+
+def baseline(side):
+    recordings = {name: play(side, name) for name in SCENARIOS}
+    for name, recording in recordings.items():
+        assert not (why := fault(SCENARIOS[name], recording)), f"{name} {why}"
+    return recordings
+
+
+def verdict(side, unchanged, names):
+    for name in names:
+        try:
+            recording = play(side, name)
+        except CouldNotRun as error:
+            return "no start", str(error)[-120:]
+        if found := judge(name, SCENARIOS[name], unchanged[name], recording):
+            return "found", f"{name}, {found.stream} {found.field} {recording.mishap or ''}"
+    return "missed" if names else "unreached", ""
+
+
+@contextmanager
+def rewritten(file, text):
+    before = file.read_bytes()
+    file.write_text(text)
+    yield
+    file.write_bytes(before)
+
+
+def share(hits, total):
+    """With the Clopper-Pearson 95% interval."""
+
+    def where_tail_is(least, chance):
+        low, high = 0.0, 1.0
+        for _ in range(40):
+            p = (low + high) / 2
+            terms = (
+                comb(total, k) * p**k * (1 - p) ** (total - k) for k in range(least, total + 1)
+            )
+            low, high = (p, high) if sum(terms) < chance else (low, p)
+        return low
+
+    if not total:
+        return "0 of 0"
+    low, high = where_tail_is(hits, 0.025), where_tail_is(hits + 1, 0.975)
+    return f"{hits} of {total}, {hits / total:.1%} ({low:.1%} to {high:.1%})"
+
+
+def planted(survey, args):
+    changes = []
+    for name, package, old, new in PLANTED:
+        files = [f for f in (survey.tree / CORE / package).rglob("*.py") if old in f.read_text()]
+        assert [f.read_text().count(old) for f in files] == [1], f"Rewrite the change: {name}"
+        changes.append((name, files[0], files[0].read_text().replace(old, new)))
+    side, found = survey.side(), 0
+    unchanged = baseline(side)
+    for name, file, text in changes:
+        with rewritten(file, text):
+            outcome, where = verdict(side, unchanged, SCENARIOS)
+        found += outcome == "found"
+        print(f"{outcome:9} {name}: {where}", flush=True)
+    print(f"Planted changes found: {share(found, len(changes))}")
+
+
+def pairs(survey, args):
+    """Each recording is paired with the one before it, so N pairs take N + 1 of them."""
+    chance, total = random.Random(args.seed), args.count or 50
+    side, tried, flagged = survey.side(), Counter(), 0
+    last = baseline(side)
+    for number in range(total):
+        kind = ("rerun", "comments", "folder")[number % 3]
+        if kind == "comments":
+            for name in chance.sample(sorted(side.loaded), 20):
+                comment(survey.tree / name, chance)
+        elif kind == "folder":
+            name = chance.choice(["x", "a checkout", "café", "long" * 20])
+            survey.tree = survey.tree.rename(survey.folder / f"{name}{number}")
+            side = survey.side()
+        new = {name: play(side, name) for name in SCENARIOS}
+        found = list(filter(None, (judge(n, s, last[n], new[n]) for n, s in SCENARIOS.items())))
+        tried[kind] += 1
+        flagged, last = flagged + bool(found), new
+        print(f"{number + 1:3} {kind:9} {found or 'MATCH'}", flush=True)
+    print(f"Unchanged pairs flagged: {share(flagged, total)}; {dict(tried)}")
+
+
+def comment(file, chance):
+    text = file.read_text()
+    module, lines = ast.parse(text), text.split("\n")
+    starts = [node.lineno - 1 for node in ast.walk(module) if isinstance(node, ast.stmt)]
+    lines.insert(chance.choice([0, *starts]), f"# Remark {chance.randrange(10**6)}.")
+    file.write_text("\n".join(lines))
+    assert ast.dump(ast.parse(file.read_text())) == ast.dump(module)
+
+
+def reach(survey):
+    """For each scenario, the lines that ran in each file. None stands for all of them."""
+    side, reached = survey.side(TRACER), {}
+    log = side.site.parents[2] / "lines"
+    for name in SCENARIOS:
+        log.write_text("")
+        side.loaded.clear()
+        assert not (why := fault(SCENARIOS[name], play(side, name))), f"{name} {why}"
+        traced = {}
+        for file, _, line in (place.rpartition(":") for place in log.read_text().splitlines()):
+            traced.setdefault(os.path.relpath(file, side.tree), set()).add(line)
+        # A program that starts without site-packages is not traced.
+        reached[name] = dict.fromkeys(side.loaded) | traced
+    return reached
+
+
+def mutants(survey, args):
+    possible = list(all_mutants(survey.tree))
+    print(f"Possible mutants: {len(possible)}; {dict(Counter(m.area for m in possible))}")
+    reached, side, tally = reach(survey), survey.side(), Counter()
+    unchanged = baseline(side)
+    for mutant in random.Random(args.seed).sample(possible, args.count or 200):
+        lines = set(map(str, mutant.lines))
+        ran = {name: files.get(mutant.file, set()) for name, files in reached.items()}
+        names = [name for name in SCENARIOS if ran[name] is None or ran[name] & lines]
+        with rewritten(survey.tree / mutant.file, mutant.source()):
+            outcome, where = verdict(side, unchanged, names)
+        tally.update([(mutant.area, outcome), ("all", outcome)])
+        print(f"{outcome:9} {mutant} | {where}", flush=True)
+    for area in ("loop", "gate", "tools", "all"):
+        counts = {o: tally[area, o] for o in ("found", "no start", "missed", "unreached")}
+        found, total = counts["found"] + counts["no start"], sum(counts.values())
+        print(f"{area}: {share(found, total)}; {counts}")
+        print(f"  of those that ran: {share(found, total - counts['unreached'])}")
+
+
+def main():
+    measures = {measure.__name__: measure for measure in (planted, pairs, mutants)}
+    parser = argparse.ArgumentParser()
+    parser.add_argument("measure", choices=measures)
+    parser.add_argument("--count", type=int, help="of pairs (50) or mutants (200)")
+    parser.add_argument("--seed", type=int, default=1)
+    args = parser.parse_args()
+    with scratch(ENV) as folder:
+        measures[args.measure](Survey(folder), args)
+
+
+if __name__ == "__main__":
+    main()

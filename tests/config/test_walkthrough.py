@@ -153,3 +153,21 @@ async def test_a_listing_that_is_open_to_all_does_not_pass_a_key(person):
 async def test_an_unknown_provider_lists_the_known(person):
     with pytest.raises(ConfigError, match="Choose from: ollama"):
         await person.walk(provider="nope")
+
+
+@pytest.mark.parametrize("before", ["", '"providers": {"work": {"baseUrl": "http://127.0.0.1:1"}}'])
+async def test_another_server_becomes_a_provider_named_after_its_host(person, server, before):
+    person.home.mkdir()
+    (person.home / "settings.json").write_text(f"{{ // Mine.\n{before}\n}}")
+    url, name = f"{server.url}/v1", server.url.removeprefix("http://")
+    wrong = ("localhost:8000", "http://me:secret@127.0.0.1:1", f"{NOWHERE}/v1")
+    tries = [answer for address in wrong for answer in ("Another server", address)]
+    assert await person.walk(*tries, "Another server", url, KEY, "large") == Picked(name, "large")
+    assert "secret" not in repr(person.notices) and len(person.notices) == 4
+    saved = {each: provider.base_url for each, provider in person.settings.providers.items()}
+    assert saved == {name: url} | ({"work": NOWHERE} if before else {})
+    assert (person.settings.provider, person.stored(name)) == (name, KEY)
+    assert person.stored("openai") is None
+    assert "// Mine." in (person.home / "settings.json").read_text()
+    assert await person.walk("Another server", url, None) is None
+    assert "already" in person.notices[-1]

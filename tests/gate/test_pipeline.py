@@ -44,14 +44,28 @@ def test_the_modes_with_nobody_to_ask(agent, mode, expected):
     assert "ask_user" not in agent.sent()
 
 
-async def test_a_write_shows_its_diff_and_always_covers_that_tool_only(agent):
+async def test_a_write_shows_its_diff_and_always_covers_the_file_tools_only(agent):
     edit = call("edit_file", path="new", old_string="x", new_string="y")
-    agent.server.add(WRITE, call("write_file", path="other", content=""), edit, say("Done."))
+    agent.server.add(WRITE, edit, call("run", cmd="touch other"), say("Done."))
     async with agent.session("always", "no") as (session, person):
         await session.submit("Go")
     assert [line.text for line in person.asked[0].diffs[0].hunks[0].lines] == ["x"]
+    assert person.asked[0].choices[1].label.endswith(": changes to any file in the project")
     assert verdicts(session) == [(True, "user"), (True, "always"), (False, "user")]
-    assert (agent.project / "new").read_text() == "x\n"
+    assert (agent.project / "new").read_text() == "y\n"
+
+
+async def test_always_says_what_it_covers_without_a_rules_syntax(agent):
+    covers = {
+        "git add -A && git commit -m x": "git add, git commit (with any arguments)",
+        "sed -i s/[a]/b/ *.rs": "exactly this command",
+        "cd src && rm [ab]*": "cd (with any arguments); exactly rm [ab]*",
+    }
+    agent.server.add(reply(calls=[call("run", cmd=command) for command in covers]), say("Done."))
+    async with agent.session("no", "no", "no") as (session, person):
+        await session.submit("Go")
+    labels = [c.label for question in person.asked for c in question.choices if c.id == "always"]
+    assert labels == [f"Always in this session: {words}" for words in covers.values()]
 
 
 async def test_always_covers_a_commands_prefix_and_can_be_saved(agent):

@@ -16,6 +16,7 @@ from flywheel_core.model.errors import ConfigError
 
 SETTINGS_FILE = "settings.json"
 PROFILE_FILE = ".flywheel-profile.json"
+_EMPTY = b'{\n  "version": %d\n}\n' % FORMAT
 
 
 class Loaded(msgspec.Struct, frozen=True):
@@ -104,6 +105,20 @@ def _typed(layer: Layer) -> Settings:
     return msgspec.convert({file_key(name): v for name, v in layer.values.items()}, Settings)
 
 
+def save_provider(home: Path, name: str, base_url: str) -> None:
+    """Add one of the user's own providers to the home's file."""
+    from flywheel_core.config.jsonc_edit import with_value
+
+    path, entry = home / SETTINGS_FILE, {"baseUrl": base_url}
+    with updating(path):
+        document = read_document(path) or parse_document(path, _EMPTY)
+        if file_layer(document, {}).values.get("providers"):
+            document = with_value(document, name, entry, within=("providers",))
+        else:
+            document = with_value(document, "providers", {name: entry})
+        write_private(path.resolve(), document.raw)
+
+
 def save_settings(home: Path, **fields: Any) -> None:
     """Remember choices in the home's file, keeping its comments and other keys.
 
@@ -117,7 +132,7 @@ def save_settings(home: Path, **fields: Any) -> None:
     changes = flag_layer(fields).values
     path = home / SETTINGS_FILE
     with updating(path):
-        document = read_document(path) or parse_document(path, b'{\n  "version": %d\n}\n' % FORMAT)
+        document = read_document(path) or parse_document(path, _EMPTY)
         before = file_layer(document, {}).values.get("provider")
         if before and changes.get("provider", before) != before:
             changes = changes | {name: None for name in CONNECTION if name not in changes}

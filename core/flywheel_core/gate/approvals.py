@@ -1,6 +1,7 @@
 """Putting an action to the user."""
 
 import asyncio
+import re
 from pathlib import Path
 
 import msgspec
@@ -13,6 +14,12 @@ from flywheel_core.model.messages import ToolCall
 from flywheel_core.model.questions import Answer, Asker, Choice, Question
 from flywheel_core.model.text import one_line
 from flywheel_core.workspace.proposal import Proposal
+
+ABOUT_CHECKS = (
+    "This is how the project checks itself, so Flywheel runs it after a turn that changed files. "
+    "Your answer holds for the session. Of what it writes, only git-ignored build output is kept."
+)
+"""The preview of the one question about all detected checks. Earlier answers are found by it."""
 
 _DECLINED = "The user declined this."
 
@@ -80,8 +87,10 @@ async def permission_question(
     choices = [Choice("yes", "Yes, run and apply its changes" if two_step else "Yes", "y")]
     if two_step:
         choices.append(Choice("review", "Run, then show me the changes", "r"))
-    if always:
-        covered = ", ".join(_in_words(rule, action) for rule in always)
+    covered = _in_words(always, action)
+    if always and action.preview == ABOUT_CHECKS:  # A plain yes lasts for the session already.
+        choices.append(Choice("save", f"Always, saved for this project: {covered}", "s"))
+    elif always:
         choices.append(Choice("always", f"Always in this session: {covered}", "a"))
         choices.append(Choice("save", "Always that, saved for this project", "s"))
     choices.append(Choice("no", "No", "n"))
@@ -102,14 +111,25 @@ async def permission_question(
     )
 
 
-def _in_words(rule: str, action: Action) -> str:
-    """The rule as /permissions lists it, and what its star means."""
+def _in_words(rules: tuple[str, ...], action: Action) -> str:
+    """Exactly what the rules cover, without their syntax."""
+    patterns = [rule.partition(":")[2] for rule in rules]
     if action.command is not None:
-        return f"{rule} (with any arguments)" if rule.endswith(" *") else f"{rule} (only that)"
-    if rule.endswith(":*"):
-        on_files = action.effect in ("read", "write")
-        return f"{rule} ({'any file in the project' if on_files else 'every call of this tool'})"
-    return rule
+        open_ended = [_unescaped(each[:-2]) for each in patterns if each.endswith(" *")]
+        words = [f"{', '.join(open_ended)} (with any arguments)"] if open_ended else []
+        exact = [_unescaped(each) for each in patterns if not each.endswith(" *")]
+        if exact == [action.command] and not open_ended:
+            return "exactly this command"
+        return "; ".join(words + [f"exactly {each}" for each in exact])
+    if set(patterns) != {"*"}:
+        return f"{action.tool} in {', '.join(map(_unescaped, patterns))}"
+    if action.effect == "write":
+        return "changes to any file in the project"
+    return f"every call of {action.tool}"
+
+
+def _unescaped(pattern: str) -> str:
+    return re.sub(r"\[([*?\[])\]", r"\1", pattern)
 
 
 def _title(action: Action) -> str:
@@ -117,6 +137,8 @@ def _title(action: Action) -> str:
     match action.effect:
         case "command" if action.unsandboxed is not None:
             return "Run this command outside the sandbox?"
+        case "command" if action.preview == ABOUT_CHECKS:
+            return "Run the project's checks?"
         case "command" if action.tool == "run_background":
             return "Start this command in the background?"
         case "command" if action.command is not None:

@@ -18,6 +18,7 @@ HARMLESS = (
     "run:git log *",
     "run:git show *",
 )
+_FILE_WRITERS = ("edit_file", "write_file")
 
 # Whatever their arguments, these do one kind of thing. Any other program might take code or a
 # victim as an argument, so its rule holds a subcommand or the whole command.
@@ -44,6 +45,8 @@ _SCRIPT = regex(r"[\w./][\w./-]*\.\w+")
 def always_rules(action: Action) -> tuple[str, ...]:
     """The tool; for a command, each part's prefix. Empty if no rule could cover the command."""
     if action.command is None:
+        if action.tool in _FILE_WRITERS:  # Whatever one can do to a file, the other can too.
+            return tuple(f"{tool}:*" for tool in _FILE_WRITERS)
         outside = [target.path for target in action.targets if not target.inside]
         if action.tool == "read_file":
             outside = [posixpath.dirname(path).rstrip("/") or path for path in outside]

@@ -68,6 +68,14 @@ class _Shelf(Struct):
 _SHELVES: WeakKeyDictionary[Runtime, _Shelf] = WeakKeyDictionary()
 
 
+async def name_broken(session: Session) -> None:
+    """Warn of the command files that cannot be used, before anyone looks for them."""
+    runtime = session.runtime
+    shelf = _SHELVES.setdefault(runtime, _Shelf())
+    await asyncio.to_thread(shelf.read, runtime)
+    shelf.warn(runtime)
+
+
 def custom_commands(session: Session) -> tuple[CommandInfo, ...]:
     """Only the first call waits for the disk. Later ones have new files read for the next."""
     runtime = session.runtime

@@ -25,7 +25,7 @@ async def no_model(session: Session, error: ModelError) -> None:
         session.publish(Notice(f"{error}\n/provider asks again.", "warning"))
         return
     session.publish(Notice(said))
-    if _first_time(session) and await confirm(
+    if _without_rules(session) and await confirm(
         session,
         "Run harmless commands without asking?",
         "Yes, save these rules",
@@ -39,12 +39,12 @@ def welcome(session: Session) -> None:
         session.publish(Notice(demo_hint(session)))
     elif not session.settings.model:
         session.publish(Notice(f"Model: {session.status.model}. /model changes it."))
-    if _first_time(session):
+    if _without_rules(session) and not (session.runtime.home / "sessions").exists():
         offer = "/permissions harmless lets commands such as ls and git status run without asking."
         session.publish(Notice(offer))
 
 
-def _first_time(session: Session) -> bool:
+def _without_rules(session: Session) -> bool:
     runtime = session.runtime
-    used = any((runtime.home / name).exists() for name in ("permissions.json", "sessions"))
-    return not used and not runtime.scratch and runtime.policy.mode != "auto"
+    ruled = (runtime.home / "permissions.json").exists()
+    return not ruled and not runtime.scratch and runtime.policy.mode != "auto"

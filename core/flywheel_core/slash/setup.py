@@ -5,14 +5,15 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from flywheel_core.config.keys import Keys, clean_key
-from flywheel_core.config.loader import save_settings
+from flywheel_core.config.loader import save_provider, save_settings
 from flywheel_core.config.profile import without_secrets
-from flywheel_core.config.settings import Settings, for_provider
+from flywheel_core.config.settings import CONNECTION, CustomProvider, Settings, for_provider
 from flywheel_core.model.errors import ConfigError, ModelError
 from flywheel_core.model.events import Notice, Publish
 from flywheel_core.model.messages import Request, Text, UserMessage
@@ -29,7 +30,8 @@ CHECK_SECONDS = 30
 _OPEN_LISTINGS = ("openrouter", "nim")
 """These list their models for anyone, so only a request for a reply tests a key."""
 
-_TYPE_ONE = " "  # No model has this id.
+_DEMO_DETAIL = "It needs no key, and works on a sample project instead of yours."
+_TYPE_ONE = " "  # No model or provider has this id.
 
 
 class Picked(Struct, frozen=True):
@@ -69,6 +71,10 @@ async def choose_provider(
             return None
         if name == DEMO:
             return Picked(DEMO)
+        if name == _TYPE_ONE:
+            if picked := await walk.add_server():
+                return picked
+            continue
         state = next(state for state in states if state.name == name)
         picked = await walk.set_up(named_backend(settings, name), state)
         if picked or named:
@@ -87,14 +93,46 @@ class _Walk:
     async def pick_provider(self, states: Sequence[BackendState]) -> str | None:
         real = sorted((s for s in states if s.name != DEMO), key=lambda state: not state.ready)
         found = ", ".join(state.title for state in real if state.ready)
-        demo = Choice(DEMO, "Try the demo (scripted, not a model)", detail="It needs no key.")
+        demo = Choice(DEMO, "Try the demo (scripted, not a model)", detail=_DEMO_DETAIL)
         ready = sum(state.ready for state in real)
         listed = [_provider_choice(state) for state in real]
-        choices = (*listed[:ready], demo, *listed[ready:])
+        about = "Any OpenAI-compatible server, such as vLLM or a company's gateway."
+        other = Choice(_TYPE_ONE, "Another server: type its address", detail=about)
+        choices = (*listed[:ready], demo, *listed[ready:], other)
         why = f"Found: {found}." if found else "No running model server and no key was found."
         return (await self.ask(Question("pick", "Choose a provider", choices, why=why))).choice
 
+    async def add_server(self) -> Picked | None:
+        """It becomes a provider named after its host, so that its key goes nowhere else."""
+        why = "Such as http://localhost:8000/v1. If it wants a key, that is asked for next."
+        question = Question("text", "Type the server's address", why=why)
+        if not (url := (await self.ask(question)).text.strip()):
+            return None
+        name = ""
+        with suppress(ValueError):
+            name = urlsplit(url).netloc.lower()
+        if not name or not url.startswith(("http://", "https://")) or set(url) & set("@? "):
+            problem = "An address starts with http:// or https://, and holds no password or query."
+        elif name in all_backends(self.settings.providers):
+            problem = f"There is a provider named {name} already. Choose it from the list."
+        else:
+            providers = {**self.settings.providers, name: CustomProvider(url)}
+            settings = replace(self.settings, providers=providers, **dict.fromkeys(CONNECTION))
+            walk = _Walk(self.ask, self.publish, settings, self.home, self.env, self.keys)
+            state = BackendState(name, name, True, "")
+            if picked := await walk.choose_model(named_backend(settings, name), state):
+                await asyncio.to_thread(save_provider, self.home, name, url)
+                await self._remember(picked)
+            return picked
+        self.publish(Notice(problem, "error"))
+        return None
+
     async def set_up(self, row: Backend, state: BackendState) -> Picked | None:
+        if picked := await self.choose_model(row, state):
+            await self._remember(picked)
+        return picked
+
+    async def choose_model(self, row: Backend, state: BackendState) -> Picked | None:
         settings = for_provider(self.settings, row.name)
         offer: list[str] | None
         try:
@@ -108,13 +146,16 @@ class _Walk:
             offer = await self._take_key(row, settings)
         if offer is None or (model := await self._pick_model(row, offer)) is None:
             return None
+        return Picked(row.name, model)
+
+    async def _remember(self, picked: Picked) -> None:
+        settings = for_provider(self.settings, picked.provider)
         left_behind = {name: None for name in settings.from_home if not getattr(settings, name)}
-        choice = left_behind | {"provider": row.name, "model": model}
+        choice = left_behind | {"provider": picked.provider, "model": picked.model}
         try:
             await asyncio.to_thread(save_settings, self.home, **choice)
         except ConfigError as error:
             self.publish(Notice(f"This choice will not be remembered. {error}", "warning"))
-        return Picked(row.name, model)
 
     def _key_would_help(
         self, row: Backend, state: BackendState, settings: Settings, error: Exception
@@ -216,4 +257,5 @@ def _provider_choice(state: BackendState) -> Choice:
     lacking = state.needs_key and not state.key_source
     status = "ready" if state.ready else "needs a key" if lacking else "not ready"
     detail = ". ".join(filter(None, [state.detail.rstrip("."), state.fix]))
+    detail = detail if detail.startswith("/") else detail[:1].upper() + detail[1:]
     return Choice(state.name, f"{state.title} ({status})", detail=detail)

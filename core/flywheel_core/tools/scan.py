@@ -1,7 +1,8 @@
 """The built-in search: `python scan.py MOST FILE...`, with the pattern on standard input.
 
 It is a program of its own because a regular expression holds the interpreter until it is done,
-and only a process can be stopped in the middle of one. It prints what ripgrep would.
+and only a process can be stopped in the middle of one. It prints what ripgrep would. It
+starts without site-packages, so it imports only the standard library.
 """
 
 import os
@@ -10,11 +11,9 @@ import sys
 from collections.abc import Iterator
 from itertools import compress, count, islice
 
-from flywheel_core.model.patterns import regex
-
 _BLOCK = 2**20
 _LIFETIME_SECONDS = 120
-_NEEDS_LINES = regex(r"\[\^|\\[ABDSWZ]|\(\?[^:i]|[*+?}]\+")
+_NEEDS_LINES = re.compile(r"\[\^|\\[ABDSWZ]|\(\?[^:i]|[*+?}]\+")
 """On many lines at once these could miss a match or run far, so no block is ruled out whole."""
 
 

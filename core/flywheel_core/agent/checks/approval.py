@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from flywheel_core.agent.checks.detect import Check
+from flywheel_core.gate.approvals import ABOUT_CHECKS
 from flywheel_core.gate.policy import NeedsPerson
 from flywheel_core.model.actions import Action, Verdict
 from flywheel_core.model.entries import Decided, Told
@@ -16,10 +17,6 @@ if TYPE_CHECKING:
 
 _QUESTION = "checks"
 """The call id of the question's own decision."""
-_ABOUT = (
-    "This is how the project checks itself, so Flywheel runs it after a turn that changed files. "
-    "Your answer holds for the session. Of what it writes, only git-ignored build output is kept."
-)
 
 
 async def ask_once(runtime: Runtime, checks: Sequence[Check], again: bool) -> None:
@@ -38,7 +35,7 @@ async def ask_once(runtime: Runtime, checks: Sequence[Check], again: bool) -> No
         runtime.gate.user_spoke()
     # Each starts in the current folder, so each is shown as a command of its own.
     command = "\n".join(open_)
-    action = Action("run", "command", command=command, preview=_ABOUT)
+    action = Action("run", "command", command=command, preview=ABOUT_CHECKS)
     verdict, _ = await runtime.gate.decide(ToolCall(_QUESTION, "run", {"cmd": command}), action)
     if note := verdict.reason.partition(" They say: ")[2]:
         runtime.ledger.append(Told(f"The user declined the project's checks, and says: {note}"))
@@ -80,6 +77,6 @@ def _answers(runtime: Runtime) -> dict[str, bool]:
         if isinstance(decided := entry.payload, Decided)
         and decided.call_id == _QUESTION
         and decided.verdict.by == "user"
-        and decided.action.preview == _ABOUT
+        and decided.action.preview == ABOUT_CHECKS
         for command in (decided.action.command or "").split("\n")
     }

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from flywheel_core.model.checked import Checked
-from flywheel_core.model.entries import Told
+from flywheel_core.model.entries import Called, Changed, Told
 
 if TYPE_CHECKING:
     from flywheel_core.agent.checks.suite import Suite
@@ -23,6 +23,9 @@ class Checks:
         self._first = len(runtime.ledger.entries)
         self._retries = 0
         self._suite: Suite | None = None
+        self._results: list[Checked] = []
+        self._ran_at = 0
+        """How many entries there were when the results came."""
 
     async def settle(self) -> bool:
         """Run what is due. True if the model was told of a failure, and should go on."""
@@ -36,7 +39,13 @@ class Checks:
             from flywheel_core.agent.checks.suite import Suite
 
             self._suite = Suite(runtime, self._first, settings.verify_mode)
-        results = await self._suite.run()
+        # A model that only talks after a failure has changed nothing that a check could see.
+        since = runtime.ledger.entries[self._ran_at :]
+        red = any(result.red for result in self._results)
+        if not red or any(isinstance(entry.payload, Called | Changed) for entry in since):
+            self._results = await self._suite.run()
+            self._ran_at = len(runtime.ledger.entries)
+        results = self._results
         self.failed = self._suite.is_red(results)
         if not any(result.red for result in results) or self._suite.skipped:
             return False

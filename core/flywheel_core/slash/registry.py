@@ -15,6 +15,7 @@ from flywheel_core.model.views import CommandInfo, Prose
 from flywheel_core.slash import (  # noqa: F401
     agents,
     basics,
+    bench,
     changes,
     checks,
     context,

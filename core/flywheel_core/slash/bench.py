@@ -1,0 +1,37 @@
+"""Timing Flywheel from inside a session."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.views import View
+from flywheel_core.slash.command import command, words
+
+if TYPE_CHECKING:
+    from flywheel_core.session.session import Session
+
+_USAGE = "[--filter TEXT] [--no-save] [--json]"
+
+
+@command("bench", "Time Flywheel's hot paths against this machine's bests", _USAGE, "Timing")
+async def bench(session: Session, text: str) -> View | str:
+    from flywheel_core.bench.race import race
+
+    given, runtime = words(text), session.runtime
+    match [word for word in given if word not in ("--no-save", "--json")]:
+        case []:
+            wanted = ""
+        case ["--filter", wanted]:
+            pass
+        case [joined] if joined.startswith("--filter="):
+            wanted = joined.partition("=")[2]
+        case _:
+            raise ConfigError(f"Write it as: /bench {_USAGE}")
+
+    def progress(doing: str) -> None:
+        runtime.activity = doing
+        session.publish_status()
+
+    report = await race(runtime.home, runtime.env, wanted, "--no-save" not in given, progress)
+    return report.json() if "--json" in given else report.table()

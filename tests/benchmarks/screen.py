@@ -12,12 +12,10 @@ import asyncio
 import os
 import random
 import re
-import select
 import statistics
 import subprocess
 import sys
 import tempfile
-import termios
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,14 +23,13 @@ from pathlib import Path
 from flywheel_core.ledger.ledger import Ledger
 from flywheel_core.model import entries as e
 from flywheel_core.model.messages import Text, ToolCall
+from tests.benchmarks.probe import COLUMNS, ROWS, Probe
 from tests.support.command import FLYWHEEL, clean_env
 from tests.support.model_server import ModelServer, reply
-from tests.support.terminal import PATIENCE, Terminal
 
 MESSAGES = 5000
 TOKENS_A_SECOND = 200
 DIFF_LINES = 10_000
-COLUMNS, ROWS = 160, 48
 DOWN, PAGE_DOWN, CLEAR = "\x1b[B", "\x1b[6~", "\x15"
 
 MINIMAL_APP = """
@@ -66,67 +63,6 @@ def peek_{n}(tokens: list[str], at: int) -> str | None:
 """
 
 
-class Probe(Terminal):
-    """Keeps the raw bytes only: emulating the screen would take longer than what is measured."""
-
-    def __init__(self, command, place):
-        self.started = time.perf_counter()
-        super().__init__(command, cwd=place.root, env=place.env, columns=COLUMNS, rows=ROWS)
-        # Or the terminal itself would show what is typed before the program is ready.
-        modes = termios.tcgetattr(self._slave)
-        modes[3] &= ~termios.ECHO
-        termios.tcsetattr(self._slave, termios.TCSANOW, modes)
-
-    def _read(self, seconds):
-        if not select.select([self._master], [], [], seconds)[0]:
-            return False
-        self.output += os.read(self._master, 1 << 20)
-        return True
-
-    def until(self, shown):
-        """`shown` is text, or a test of the bytes since the last key."""
-        test = shown if callable(shown) else lambda output: shown.encode() in output
-        deadline = time.monotonic() + PATIENCE
-        while not test(self.output):
-            if time.monotonic() > deadline or self.process.poll() is not None:
-                self._stream.feed(self.output)
-                sys.exit(f"{shown!r} never appeared. The latest drawing:\n{self.text}")
-            self._read(0.1)
-
-    def press(self, keys, shown):
-        self.output = b""
-        start = time.perf_counter()
-        self.type(keys)
-        self.until(shown)
-        return (time.perf_counter() - start) * 1000
-
-    def rest(self, seconds):
-        end = time.perf_counter() + seconds
-        while (left := end - time.perf_counter()) > 0:
-            self._read(left)
-
-    def settle(self):
-        """Wait until the program has stopped working."""
-        deadline = time.monotonic() + PATIENCE
-        while self.busy(0.5) > 5 and time.monotonic() < deadline:
-            pass
-
-    def busy(self, seconds):
-        before = self.cpu
-        self.rest(seconds)
-        return (self.cpu - before) / seconds * 100
-
-    @property
-    def cpu(self):
-        """Seconds, over all threads. /proc/PID/stat counts in hundredths, too coarse for idling."""
-        return time.clock_gettime((~self.process.pid << 3) | 2)
-
-    @property
-    def peak_mib(self):
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 1024
-
-
 class Place:
     """A project and a home."""
 
@@ -142,7 +78,7 @@ class Place:
 
     def git(self, *words):
         who = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
-        subprocess.run(["git", *who, *words], cwd=self.root, env=self.env, check=True)
+        subprocess.check_output(["git", *who, *words], cwd=self.root, env=self.env)
 
     def command(self, *more):
         model = [
@@ -157,7 +93,7 @@ class Place:
 
     @contextmanager
     def running(self, *more):
-        with Probe(self.command(*more), self) as probe:
+        with Probe(self.command(*more), self.root, self.env) as probe:
             probe.until("openai/scripted")
             probe.settle()
             yield probe
@@ -188,14 +124,8 @@ def p95(times):
 
 
 def start_up(command, place):
-    with Probe(command, place) as probe:
-        while "ж".encode() not in probe.output:
-            assert probe.process.poll() is None, probe.output.decode()
-            # Typing starts once the program has the terminal, so that it has no backlog to draw.
-            if b"\x1b[?1049h" in probe.output:
-                probe.type("ж")
-            probe.rest(0.005)
-        return time.perf_counter() - probe.started, probe.cpu
+    with Probe(command, place.root, place.env) as probe:
+        return probe.until_typing_shows(), probe.cpu
 
 
 def typing_under_a_stream(place, keys, messages):

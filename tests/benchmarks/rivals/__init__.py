@@ -1,0 +1,1 @@
+"""Flywheel beside other coding agents, against one instant scripted server, on Linux."""

@@ -47,3 +47,12 @@ class ModelError(FlywheelError):
     def __init__(self, fault: ModelFault, message: str) -> None:
         super().__init__(message)
         self.fault: ModelFault = fault
+
+
+def missing_extra(name: str) -> str:
+    """Ends a sentence that says what needs it."""
+    wanted = f"'.[{name}]'"
+    return (
+        f"Flywheel's `{name}` extra. In its source folder, run `pipx install --force {wanted}`, "
+        f"`uv tool install --reinstall {wanted}` or `pip install {wanted}`."
+    )

@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from flywheel_core.model.errors import missing_extra
 from flywheel_core.model.text import one_line
 from flywheel_core.providers.endpoint import aws_region
 from flywheel_core.providers.failures import Failure
@@ -24,11 +25,7 @@ def _need(package: str, extra: str) -> None:
             return
     except ModuleNotFoundError:
         pass
-    raise Failure(
-        "auth",
-        f"These credentials need Flywheel's `{extra}` extra: in its source folder, run "
-        f"`pipx install --force '.[{extra}]'` or `pip install '.[{extra}]'`.",
-    )
+    raise Failure("auth", f"These credentials need {missing_extra(extra)}")
 
 
 class AwsSigner:

@@ -1,13 +1,9 @@
 """Commands end, with all that they started, and their output stays small."""
 
 import asyncio
-import os
-import signal
 import subprocess
 import sys
 import tracemalloc
-from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
@@ -168,16 +164,6 @@ os.kill(os.getpid(), 9)
 """
 
 
-def never_let_go(pid):
-    """bubblewrap's own child, asleep for good because its parent died before releasing it."""
-    folder = Path(f"/proc/{pid}")
-    try:
-        asleep = "(bwrap) S" in (folder / "stat").read_text()
-        return asleep and not (folder / f"task/{pid}/children").read_text()
-    except OSError:
-        return True
-
-
 @pytest.mark.parametrize("backend", ["bubblewrap"])
 async def test_a_command_does_not_start_once_flywheel_is_dead(rig, env, tmp_path):
     (tmp_path / "tmp").mkdir()
@@ -185,7 +171,4 @@ async def test_a_command_does_not_start_once_flywheel_is_dead(rig, env, tmp_path
     for _ in range(3):
         argv = [sys.executable, "-c", KILLED_AT_ONCE, tmp_path, "/bin/sleep", mark]
         assert subprocess.run(argv, env=env).returncode == -9
-    await until(lambda: all(map(never_let_go, marked(mark))), seconds=20)
-    for helper in marked(mark):
-        with suppress(ProcessLookupError):
-            os.kill(helper, signal.SIGKILL)
+    await until(lambda: not marked(mark), seconds=20)

@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import stat
+import subprocess
 import sys
 import threading
 import time
@@ -27,6 +28,9 @@ REPLACED = (*TEMPORARY, RUNTIME, Path("/dev"))
 IF_ALIVE = ("/bin/sh", "-c", 'echo >&0 && exec "$@" </dev/null', "sh")
 """--die-with-parent holds only once the mounts are made. If Flywheel died sooner, this write
 to its pipe fails and the command never starts."""
+KEEPER = ("/bin/sh", "-c", "read _; kill -KILL 0")
+"""Leads bubblewrap's process group, and kills it when its input closes, as Flywheel's death does.
+Otherwise the first process, if bubblewrap dies before releasing it, would wait for ever."""
 
 Mount = tuple[Path, tuple[str | Path, ...]]
 """Where, and the arguments that come before the place."""
@@ -140,14 +144,18 @@ class _Namespace(Tree):
     """The kernel ends a process namespace with its first process, which dies with bubblewrap."""
 
     def __init__(self, bwrap: Sequence[str], argv: Sequence[str], env: Mapping[str, str]) -> None:
+        self._keeper = subprocess.Popen(
+            KEEPER, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL,
+            env={}, cwd="/", process_group=0,
+        )  # fmt: skip
         reader, writer = os.pipe()
         self._alive, check = os.pipe()
         with open(reader, "rb") as info:
             try:
                 command = [*bwrap, "--info-fd", str(writer), "--", *IF_ALIVE, *argv]
-                super().__init__(command, env, Path("/"), check, [writer])
+                super().__init__(command, env, Path("/"), check, [writer], self._keeper.pid)
             except BaseException:
-                os.close(self._alive)
+                self._let_go()
                 raise
             finally:
                 os.close(writer)
@@ -167,11 +175,15 @@ class _Namespace(Tree):
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     send(self._first, number)
 
-    def wait(self) -> int:
-        code = super().wait()
+    def _let_go(self) -> None:
         if self._alive >= 0:
             os.close(self._alive)
             self._alive = -1
+            self._keeper.communicate()
+
+    def wait(self) -> int:
+        code = super().wait()
+        self._let_go()
         # Not for the first process itself: as it unmounts an overlay it flushes the whole disk.
         children = Path(f"/proc/{self._first}/task/{self._first}/children")
         deadline = time.monotonic() + 5

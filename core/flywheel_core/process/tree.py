@@ -24,7 +24,9 @@ class Tree(ABC):
         cwd: Path,
         stdin: int,
         fds: Sequence[int],
+        group: int | None = None,
     ) -> None:
+        """It starts a session of its own, unless it is to join the process `group`."""
         self.process = subprocess.Popen(
             argv,
             env=env,
@@ -34,7 +36,8 @@ class Tree(ABC):
             stderr=subprocess.STDOUT,
             bufsize=0,
             pass_fds=fds,
-            start_new_session=True,
+            start_new_session=group is None,
+            process_group=group,
             creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         )
 

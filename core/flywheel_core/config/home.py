@@ -1,15 +1,19 @@
 """Where Flywheel keeps its own files, readable by their owner only."""
 
+import errno
 import os
+import stat
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from flywheel_core.config.locks import locked
 from flywheel_core.model.errors import ConfigError
 
 LOCK_SECONDS = 30
+LARGEST_STORED = 16 << 20
 
 
 def user_folder(env: Mapping[str, str]) -> Path | None:
@@ -41,6 +45,29 @@ def private_dir(path: Path) -> Path:
         private_dir(path.parent)
         path.mkdir(mode=0o700, exist_ok=True)
     return path
+
+
+def open_regular(path: Path) -> BinaryIO:
+    """Open a file to read it. A pipe or a device, which might never end, is an OSError."""
+    if not stat.S_ISREG(os.stat(path).st_mode):
+        raise OSError(errno.EINVAL, "it is not a regular file", str(path))
+    return path.open("rb")
+
+
+def read_small(path: Path) -> bytes:
+    """All of a file that is a few lines in any sound state. Raises OSError."""
+    with open_regular(path) as file:
+        if os.fstat(file.fileno()).st_size > LARGEST_STORED:
+            limit = f"it is over the limit of {LARGEST_STORED >> 20} MiB"
+            raise OSError(errno.EFBIG, limit, str(path))
+        return file.read()
+
+
+def remedy(error: OSError) -> str:
+    """What to do about a failure to write in the home."""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return "Free some space there"
+    return "Fix that, or set FLYWHEEL_HOME to a folder that you can write"
 
 
 def write_private(path: Path, data: bytes) -> None:
@@ -82,6 +109,5 @@ def updating(path: Path) -> Iterator[None]:
         raise ConfigError(f"Another Flywheel is still changing {path}. Try again.") from None
     except OSError as error:
         raise ConfigError(
-            f"Could not write {path}: {error.strerror or error}. "
-            "Fix that, or set FLYWHEEL_HOME to a folder that you can write."
+            f"Could not write {path}: {error.strerror or error}. {remedy(error)}."
         ) from None

@@ -1,9 +1,7 @@
 """Reading JSON with comments, and knowing where in the file each key stands."""
 
 import json
-import os
 import re
-import stat
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +9,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from flywheel_core.config.home import open_regular
 from flywheel_core.model.errors import ConfigError
 from flywheel_core.model.patterns import regex
 from flywheel_core.model.text import one_line
@@ -84,10 +83,7 @@ def read_jsonc(path: Path) -> dict[str, Any] | None:
 
 def read_document(path: Path, limit: int = MAX_BYTES) -> Document | None:
     try:
-        # A cloned project can link its files to a device or a pipe, which would never end.
-        if not stat.S_ISREG(os.stat(path).st_mode):
-            raise ConfigError(f"{path} is not a regular file. Remove or replace it.")
-        with path.open("rb") as file:
+        with open_regular(path) as file:
             raw = file.read(limit + 1)
     except (FileNotFoundError, NotADirectoryError):
         return None

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from flywheel_core.config.home import user_folder
+from flywheel_core.config.home import read_small, user_folder
 from flywheel_core.model.errors import ToolError
 from flywheel_core.model.patterns import regex
 
@@ -225,7 +225,7 @@ def _registry_secrets(env: Mapping[str, str]) -> Iterator[str]:
     named = ("NPM_CONFIG_USERCONFIG", "npm_config_userconfig", "PIP_CONFIG_FILE")
     for path in (*paths, *(Path(env[name]) for name in named if name in env)):
         with suppress(OSError):
-            text = path.read_text("utf-8", "replace") if path.is_file() else ""
+            text = read_small(path).decode(errors="replace")
             yield from _URL_PASSWORD.findall(text)
             yield from re.findall(_REGISTRY_SECRET, text) if text else ()
 

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import msgspec
 
-from flywheel_core.config.home import write_private
+from flywheel_core.config.home import read_small, write_private
 from flywheel_core.model.errors import ConfigError
 
 FORMAT = 1
@@ -26,13 +26,13 @@ def check_version(place: str, version: object) -> None:
 def read_stored(path: Path, shape: type[_T], if_damaged: str) -> _T | None:
     """Return the file as `shape`, or None if absent. `if_damaged` tells the user what to do."""
     try:
-        data = msgspec.json.decode(path.read_bytes(), type=dict[str, object])
+        data = msgspec.json.decode(read_small(path), type=dict[str, object])
         check_version(str(path), data.get("version"))
         return msgspec.convert(data, shape)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
-        raise ConfigError(f"Could not read {path}: {error.strerror}. Check its owner.") from None
+        raise ConfigError(f"Could not read {path}: {error.strerror}. Fix or remove it.") from None
     except (ValueError, RecursionError, msgspec.DecodeError):
         raise ConfigError(f"{path} is damaged. {if_damaged}") from None
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 import msgspec
 
-from flywheel_core.config.home import write_private
+from flywheel_core.config.home import read_small, write_private
 from flywheel_core.config.stored import read_stored, write_stored
 from flywheel_core.model.errors import ConfigError
 
@@ -95,7 +95,7 @@ class Vault:
 
     def _device_key(self) -> bytes:
         try:
-            return bytes.fromhex(self._device_file.read_text("ascii"))
+            return bytes.fromhex(read_small(self._device_file).decode("ascii"))
         except (OSError, ValueError):
             raise ConfigError(
                 f"{self._device_file}, which opens the vault, is missing or damaged. Restore it "

@@ -1,15 +1,14 @@
 """Markdown files that may begin with a `---` header: commands, skills and agents."""
 
 import hashlib
-import os
 import re
-import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
+from flywheel_core.config.home import open_regular
 from flywheel_core.model.errors import ConfigError
 from flywheel_core.model.patterns import regex
 from flywheel_core.model.text import one_line
@@ -107,10 +106,7 @@ def read_text(path: Path) -> tuple[str, str]:
 
 def _read(path: Path) -> bytes:
     try:
-        # A cloned project can link its files to a device or a pipe, which would never end.
-        if not stat.S_ISREG(os.stat(path).st_mode):
-            raise ConfigError(f"{path} is not a regular file. Remove or replace it.")
-        with path.open("rb") as file:
+        with open_regular(path) as file:
             raw = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise ConfigError(f"Could not read {path}: {error.strerror}. Fix or remove it.") from None

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from flywheel_core.config.home import write_private
+from flywheel_core.config.home import LARGEST_STORED, open_regular, read_small, write_private
 from flywheel_core.config.locks import try_lock
 from flywheel_core.ledger.audit import Audit, audit_ledger
 from flywheel_core.ledger.chain import read_chain
@@ -56,7 +56,7 @@ def session_ids(home: Path) -> list[str]:
 def read_meta(home: Path, session_id: str) -> Meta:
     path = session_folder(home, session_id) / META
     try:
-        meta = _decode_meta(path.read_bytes())
+        meta = _decode_meta(read_small(path))
         if meta.id != session_id:
             raise ValueError("it is that of another session")
     except (OSError, ValueError) as error:
@@ -92,8 +92,8 @@ def _without_seal(home: Path, session_id: str) -> Meta | None:
     """A damaged session stays in the list, or `--continue` would take an older one unnoticed."""
     path = session_folder(home, session_id) / LEDGER
     try:
-        with open(path, "rb") as file:
-            first = read_chain(file.readline()).entries
+        with open_regular(path) as file:
+            first = read_chain(file.readline(LARGEST_STORED)).entries
         updated = datetime.fromtimestamp(path.stat().st_mtime, UTC).isoformat()
     except OSError:
         return None
@@ -120,7 +120,8 @@ def find_session(home: Path, prefix: str | None, root: str | None = None) -> str
 def read_ledger(home: Path, session_id: str) -> bytes:
     path = session_folder(home, session_id) / LEDGER
     try:
-        return path.read_bytes()
+        with open_regular(path) as file:
+            return file.read()
     except OSError as error:
         raise SessionRefused(f"Cannot read {path}: {error.strerror}.") from None
 

@@ -19,7 +19,7 @@ async def release_undo_data(workspace: Workspace, home: Path) -> None:
         return {
             found.decode()
             for ledger in ledgers
-            if ledger.exists()
+            if ledger.is_file()
             for found in _HASH.findall(ledger.read_bytes())
         }
 

@@ -1,13 +1,12 @@
 """What the user typed in earlier runs, for Up and Down."""
 
 import asyncio
-import os
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
-from flywheel_core.config.home import private_dir
+from flywheel_core.config.home import open_private, open_regular, private_dir
 
 _LONGEST = 20_000
 _TAIL_BYTES = 1 << 20
@@ -28,7 +27,9 @@ class PromptHistory:
     async def add(self, text: str, root: str) -> None:
         def append(path: Path) -> None:
             private_dir(path.parent)
-            with open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            if path.exists() and not path.is_file():
+                return
+            with open(path, "ab", opener=open_private) as file:
                 file.write(msgspec.json.encode(_Line(1, root, text)) + b"\n")
 
         if self._path and len(text) <= _LONGEST:
@@ -39,7 +40,7 @@ class PromptHistory:
         """This project's prompts, oldest first, each once."""
 
         def read(path: Path) -> list[str]:
-            with open(path, "rb") as file:
+            with open_regular(path) as file:
                 file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
                 lines = file.read().splitlines()
             newest_first = []

@@ -3,12 +3,15 @@
 import hashlib
 import os
 import shutil
+import stat
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from flywheel_core.config.home import LARGEST_STORED
 from flywheel_core.model.errors import FlywheelError
 from flywheel_core.model.text import one_line
 
@@ -40,6 +43,15 @@ class Committed(NamedTuple):
     id: str
     mode: int
     size: int
+
+
+def _check_rules(path: Path) -> None:
+    """Git would wait on a pipe until its time ran out, and read a file of any size whole."""
+    with suppress(OSError):
+        status = path.lstat()
+        if stat.S_ISFIFO(status.st_mode) or status.st_size > LARGEST_STORED:
+            odd = f"a pipe or over {LARGEST_STORED >> 20} MiB"
+            raise GitError(f"{path} is {odd}, so git is not asked. Replace or remove it.")
 
 
 class Git:
@@ -127,6 +139,8 @@ class Git:
             raise GitError("This needs git, which is not on PATH.")
         if any("=" in key for key in settings):
             raise GitError('The repository has a filter with "=" in its name. Rename it.')
+        for name in (".gitignore", ".gitattributes"):
+            _check_rules(self._folder / name)
         options = [word for key, value in settings.items() for word in ("-c", f"{key}={value}")]
         try:
             done = subprocess.run(

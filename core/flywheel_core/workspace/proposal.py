@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+from flywheel_core.config.home import remedy
 from flywheel_core.model.actions import Target
 from flywheel_core.model.changes import FileDiff
 from flywheel_core.model.errors import StorageError, ToolError
@@ -109,7 +110,7 @@ class Proposal:
         except OSError as error:
             raise StorageError(
                 f"Could not save what undo needs in {self._site.home}: {error.strerror}. "
-                "Free some space there and try again."
+                f"{remedy(error)}."
             ) from None
         self._checked = True
 

@@ -1,6 +1,6 @@
 """A server on the handshake protocol, by hand, so that it starts at once and can misbehave.
 
-Usage: plain_server.py [crash | hang | strict | endless | many=N]
+Usage: plain_server.py [crash | hang | strict | endless | floods | many=N]
 """
 
 import base64
@@ -38,7 +38,21 @@ def tool(name):
     return {"name": name, "description": about, "inputSchema": schema | {"properties": properties}}
 
 
+def flood(how):
+    """A result that is too deep, too long, of too many parts, or never ends."""
+    while how == "endless":
+        sys.stdout.write("x" * 100_000)
+    if how == "deep":
+        sys.setrecursionlimit(10_000)
+        return text("Deep") | {"structuredContent": json.loads('{"a":' * 3000 + "1" + "}" * 3000)}
+    if how == "long":
+        return text("word " * 2_000_000)
+    return {"content": text("x")["content"] * 20_000}
+
+
 def call(name, arguments, meta):
+    if MODE == "floods":
+        return flood(arguments["text"])
     if name == "env":
         print("Using", os.environ.get("OWN_TOKEN"), "\x1b[2J", file=sys.stderr, flush=True)
         return text(json.dumps({**os.environ, "cwd": os.getcwd()}))

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 MOST_ATTACHMENTS = 5
 ATTACHMENT_BYTES = 64 * 1024
+LARGEST_MENTIONED = 256 << 20
+"""All of a file is hashed for the record, however little of it is attached."""
 
 _MOST_LOOKED_UP = 200
 _MOST_NOTICES = 8
@@ -105,6 +107,9 @@ def _look_up(reading: str, project: Project) -> _Mention | None:
 def _attach(mention: _Mention, project: Project, masker: Masker) -> tuple[Attachment, str]:
     path = mention.target.path
     with pages.open_file(project.locate(path), path) as file:
+        if pages.size_of(file) > LARGEST_MENTIONED:
+            size = f"{LARGEST_MENTIONED >> 20} MiB"
+            raise ToolError(f"{path} is over {size}. The model can still read it in pages.")
         head = file.read(pages.HEAD)
         media_type = pages.image_type(head)
         image = pages.read_image(file, media_type, path) if media_type else None

@@ -14,6 +14,7 @@ from mcp.client.oauth import OAuthError
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from pydantic import ValidationError
 
 from flywheel_core.mcp.definition import Address, Definition, Program
 from flywheel_core.mcp.failures import explain
@@ -31,6 +32,7 @@ MOST_LISTED, MOST_PAGES = 5000, 200
 RELIST_SECONDS = 0.5
 """The least time between two listings, however often a server says that it changed."""
 
+_TOO_DEEP = "recursion limit exceeded"
 _log = logging.getLogger("flywheel.mcp")
 
 
@@ -47,7 +49,7 @@ class Connection:
         self._exited = asyncio.Event()
         self._status = 0
         self._in_session = False
-        self._calls = 0
+        self._calls: list[anyio.CancelScope] = []
         self._forms: list[anyio.CancelScope] = []
 
     async def run(self, on_offer: Callable[[Offer], None]) -> None:
@@ -73,14 +75,16 @@ class Connection:
         async def progressed(progress: float, total: float | None, message: str | None) -> None:
             on_progress(message or (f"{progress:g} of {total:g}" if total else f"{progress:g}"))
 
-        self._calls += 1
+        self._calls.append(waiting := anyio.CancelScope())
         try:
-            with self._explained():
+            with self._explained(), waiting:
                 result = await self._open.call_tool(tool, arguments, progress_callback=progressed)
         finally:
-            self._calls -= 1
+            self._calls.remove(waiting)
             while self._forms and not self._calls:
                 self._forms.pop().cancel()
+        if waiting.cancelled_caught:
+            raise ServerError("its answer is nested too deeply to read.")
         # If the call changed the list of tools, the model's next step should know.
         await self._relist()
         return await asyncio.to_thread(read_result, result, self._host.masker, room)
@@ -189,6 +193,10 @@ class Connection:
             message, types.ToolListChangedNotification | types.PromptListChangedNotification
         ):
             self._stale.set()
+        elif isinstance(message, ValidationError) and _TOO_DEEP in message.errors()[0]["msg"]:
+            # Its id could not be read either, so the call would wait until it timed out.
+            for waiting in self._calls:
+                waiting.cancel()
 
     async def _listen(self) -> None:
         """Servers on the stateless protocol tell of changes only to those who subscribe."""

@@ -82,7 +82,7 @@ def _parameters(program: Program, host: Host) -> StdioServerParameters:
         raise ServerError(f"{program.command} is not a program that can be run. {fix}")
     argv = [os.path.abspath(found), *program.args]
     if sys.platform != "win32":  # There the SDK holds the tree in a job, which ends with us.
-        argv = supervised(argv, parent=os.getpid())
+        argv = supervised(argv, parent=os.getpid(), line=LARGEST_EVENT)
     return StdioServerParameters(command=argv[0], args=argv[1:], env=env, cwd=cwd)
 
 

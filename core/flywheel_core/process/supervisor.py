@@ -1,8 +1,10 @@
 """Runs a command, and ends all that it started when it exits or when standard input closes.
 
-Usage: supervisor.py grace=SECONDS [landlock=FD] [seccomp=HEX] [parent=PID] -- PROGRAM [ARG...]
+Usage: supervisor.py grace=SECONDS [landlock=FD] [seccomp=HEX] [parent=PID] [line=BYTES]
+           -- PROGRAM [ARG...]
 
 With `parent`, standard input is the command's, and the end comes when that process is gone.
+With `line`, the end also comes when a line of the command's output is longer than that.
 
 This is a program of its own that starts once for each command, so it imports very little.
 """
@@ -51,11 +53,31 @@ def confine(ruleset: int, seccomp: bytes) -> None:
         call("prctl", PR_SET_SECCOMP, SECCOMP_MODE_FILTER, program, 0, 0)
 
 
-def start(argv: list[str], orders: dict[str, str]) -> int:
+def relay(source: int, longest: int) -> None:
+    """Pass output on, for a reader that would keep a line in memory however long it grew."""
+    length = 0
+    try:
+        while data := os.read(source, 65_536):
+            first, newline, _ = data.partition(b"\n")
+            if (length := length + len(first)) > longest:
+                os.write(2, b"Error: one message is larger than %d MiB\n" % (longest >> 20))
+                break
+            length = len(data.rpartition(b"\n")[2]) if newline else length
+            while data:
+                data = data[os.write(1, data) :]
+        else:
+            return
+    except OSError:
+        pass  # The reader has gone.
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def start(argv: list[str], orders: dict[str, str], output: int) -> int:
     if pid := os.fork():
         return pid
     try:
         os.setsid()
+        os.dup2(output, 1)
         if "parent" not in orders:
             os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
@@ -130,7 +152,14 @@ def main(arguments: list[str]) -> int:
     for number in (signal.SIGCHLD, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
 
-    command = start(arguments[divide + 1 :], orders)
+    source, output = os.pipe() if "line" in orders else (None, 1)
+    command = start(arguments[divide + 1 :], orders, output)
+    if source is not None:
+        import threading
+
+        os.close(output)
+        relaying = threading.Thread(target=relay, args=(source, int(orders["line"])))
+        relaying.start()
     statuses: dict[int, int] = {}
     while reap(statuses) and command not in statuses:
         if told_to_end(woken, orders.get("parent")):
@@ -148,6 +177,8 @@ def main(arguments: list[str]) -> int:
     while reap(statuses) and time.monotonic() < deadline:
         signal_tree(command, signal.SIGKILL)
         time.sleep(0.002)
+    if source is not None:
+        relaying.join(1)
     code = os.waitstatus_to_exitcode(statuses.get(command, signal.SIGKILL))
     return 128 - code if code < 0 else code
 

@@ -146,10 +146,16 @@ class Pager:
         cut: set[int] = set()
         while len(lines) < most and room > 0 and (line := self._file.readline(longest)):
             if len(line) == longest and not line.endswith(b"\n"):
-                while (rest := self._file.readline(_CHUNK)) and not rest.endswith(b"\n"):
-                    pass
+                room = room if self._skip_line() else 0
                 cut.add(len(lines))
                 line += b"\n"
             room -= min(len(line), self._width)
             lines.append(line)
         return lines, cut
+
+    def _skip_line(self) -> bool:
+        """False if the line's end is too far off to be worth finding for this page."""
+        for _ in range(LARGEST_FILE // _CHUNK):
+            if self._file.readline(_CHUNK)[-1:] in (b"", b"\n"):
+                return True
+        return False

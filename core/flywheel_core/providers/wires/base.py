@@ -22,11 +22,15 @@ from flywheel_core.model.messages import (
     Usage,
 )
 from flywheel_core.providers.catalog import Quirk
-from flywheel_core.providers.failures import broken, refusal
+from flywheel_core.providers.failures import Failure, broken, refusal
 from flywheel_core.providers.wires.framing import Splitter
 
 CUT_OFF = "The reply reached its token limit before this call was complete. Send a shorter call."
 ARGUMENT_DEPTH = 64
+LONGEST_REPLY = 32_000_000
+"""In characters: many times what any model may write, so only a broken server gets there."""
+_PER_PIECE = 16
+"""Counted for each piece, so that a flood of tiny or empty ones also ends."""
 
 
 class Profile(Struct, frozen=True):
@@ -111,6 +115,7 @@ class Decoder(ABC):
         self.usage: Usage | None = None
         self.void_calls: str | None = None
         """Why no call of this reply may run."""
+        self._size = 0
 
     @abstractmethod
     def decode(self, event: Json) -> None: ...
@@ -118,7 +123,14 @@ class Decoder(ABC):
     def feed(self, event: Json) -> None:
         if event.get("error"):
             raise refusal(None, event)
+        self._grow(0)
         self.decode(event)
+
+    def _grow(self, characters: int) -> None:
+        self._size += characters + _PER_PIECE
+        if self._size > LONGEST_REPLY:
+            cause = f"The reply went past {LONGEST_REPLY:,} characters, so it was dropped."
+            raise Failure("broken_stream", f"{cause} --max-tokens asks the server to stop sooner.")
 
     def block(self, key: Hashable, kind: Literal["text", "thinking", "call"]) -> Block:
         if key not in self.blocks:
@@ -130,12 +142,14 @@ class Decoder(ABC):
             return
         if not isinstance(text, str):
             raise TypeError(f"{kind} is not a string")
+        self._grow(len(text))
         self.block(key, kind).pieces.append(text)
         self._publish(TextDelta(text) if kind == "text" else ThinkingDelta(text))
 
     def sign(self, key: Hashable, piece: str | None) -> None:
         """Add to the signature of a block of thinking, which may have no text."""
         if piece:
+            self._grow(len(piece))
             opaque = self.block(key, "thinking").opaque
             opaque["signature"] = opaque.get("signature", "") + piece
 
@@ -143,6 +157,7 @@ class Decoder(ABC):
         """Takes a fragment of JSON text, or the value itself, as some servers send it."""
         if arguments is not None:
             block.pieces.append(arguments if isinstance(arguments, str) else to_json(arguments))
+            self._grow(len(block.pieces[-1]))
 
     def finish(self) -> Completion:
         if self.stop is None:

@@ -35,7 +35,10 @@ def main() -> None:
 
         print(f"flywheel {VERSION}")
         return
-    sys.exit(_run(arguments))
+    try:
+        sys.exit(_run(arguments))
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 def load_command(name: str) -> "tuple[ModuleType, ArgumentParser]":
@@ -47,7 +50,7 @@ def load_command(name: str) -> "tuple[ModuleType, ArgumentParser]":
         f"flywheel {name}", description=_sentence(COMMANDS[name]), allow_abbrev=False
     )
     command.configure(parser)
-    examples = getattr(command, "EXAMPLES", "").splitlines()
+    examples = command.EXAMPLES.splitlines()
     for typed, each in parsers(f"flywheel {name}", parser):
         own = "".join(f"\n  {line}" for line in examples if each is parser or typed in line)
         each.epilog = f"examples:{own}\n\n{each.epilog or ''}"
@@ -99,8 +102,6 @@ def _run(arguments: list[str]) -> int:
     try:
         code: int = command.run(parser.parse_args(arguments))
         sys.stdout.flush()
-    except KeyboardInterrupt:
-        return 130
     except BrokenPipeError:
         # The reader has gone. Python would complain again as it flushes on the way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from msgspec import Struct
-
 from flywheel_core.config.masking import Masker
 from flywheel_core.gate.denylist import denylisted
 from flywheel_core.gate.monitor import suspicious
@@ -43,7 +41,10 @@ class NeedsPerson:
     """The origins of the hooks that may allow it in the user's place."""
 
 
-class Policy(Struct):
+@dataclass
+class Policy:
+    """Not a struct: a subagent's shares its attributes with the session's."""
+
     mode: Mode
     rules: Rules
     masker: Masker

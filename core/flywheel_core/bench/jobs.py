@@ -73,7 +73,7 @@ def _ledger_resume(session: Session) -> Work:
 
 
 def _gate(session: Session) -> Work:
-    policy = msgspec.structs.replace(session.runtime.policy, mode="auto")
+    policy = session.runtime.policy
     # Never the same twice, as a parsed command is remembered.
     numbers = iter(range(10_000, 10**9))
     return lambda: [

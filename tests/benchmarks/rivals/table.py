@@ -37,7 +37,7 @@ def summarise(agents, samples, gaps):
             name: _cell(samples[name].get(row.key), gaps[name].get(row.key)) for name in titles
         }
         cells = {name: cell for name, cell in cells.items() if cell}
-        ours = cells["flywheel"].get("median")
+        ours = cells.get("flywheel", {}).get("median")
         for cell in cells.values():
             if ours and cell.get("median"):
                 cell["flywheel_ratio"] = ours / cell["median"]

@@ -8,11 +8,6 @@ from flywheel_core.model.actions import Mode
 from flywheel_core.model.messages import Json
 from flywheel_core.model.text import storable
 
-TOOLS = (
-    *("read_file", "write_file", "edit_file", "list_dir", "glob", "grep", "outline"),
-    *("run", "run_background", "processes", "web_fetch", "web_search"),
-    *("task", "tasks", "todo", "remember", "skill", "ask_user"),
-)
 _OURS: dict[str, tuple[str, ...]] = {
     "Bash": ("run", "run_background"),
     "Read": ("read_file", "outline"),

@@ -10,11 +10,11 @@ from urllib.parse import unquote
 
 from msgspec import Struct
 
-from flywheel_core.extensions.claude_names import TOOLS
 from flywheel_core.extensions.claude_rules import RuleVerdict
 from flywheel_core.model.errors import ConfigError
 from flywheel_core.model.patterns import regex
 from flywheel_core.model.text import one_line
+from flywheel_core.tools.catalog import TOOLS
 
 _ABSOLUTE = regex(r"/|[A-Za-z]:/")
 _URL = regex(r"(?:([^:/]*)://)?(?:[^/?#\\]*@)?([^/\\]*)(.*)", re.DOTALL)

@@ -7,9 +7,10 @@ from typing import Literal
 from msgspec import Struct, field
 
 from flywheel_core.config.trust import Withheld
-from flywheel_core.extensions.claude_names import TOOLS, claude_tools
+from flywheel_core.extensions.claude_names import claude_tools
 from flywheel_core.model.messages import Json
 from flywheel_core.model.patterns import regex
+from flywheel_core.tools.catalog import TOOLS
 
 EVENTS = (
     *("SessionStart", "UserPromptSubmit", "PreToolUse", "PermissionRequest", "PostToolUse"),

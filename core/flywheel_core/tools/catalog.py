@@ -1,0 +1,71 @@
+"""The built-in tools. Rules and hooks need only their names, so the code loads later."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from flywheel_core.config.honcho import SharedMemory
+    from flywheel_core.config.memory import Notes
+    from flywheel_core.config.settings import Settings
+    from flywheel_core.extensions.skills import Skills
+    from flywheel_core.model.actions import Action, Verdict
+    from flywheel_core.model.questions import Asker
+    from flywheel_core.process.jobs import Jobs
+    from flywheel_core.process.shell import Shell
+    from flywheel_core.tools.base import AnyTool
+
+TOOLS = (
+    *("read_file", "write_file", "edit_file", "list_dir", "glob", "grep", "outline"),
+    *("run", "run_background", "processes", "web_fetch", "web_search"),
+    *("task", "tasks", "todo", "remember", "skill", "ask_user"),
+)
+
+
+class Means(Protocol):
+    """What a session has for its tools to work with."""
+
+    @property
+    def env(self) -> Mapping[str, str]: ...
+    @property
+    def settings(self) -> Settings: ...
+    @property
+    def shell(self) -> Shell: ...
+    @property
+    def jobs(self) -> Jobs: ...
+    @property
+    def shared_memory(self) -> SharedMemory | None: ...
+    async def permitted(self, action: Action, call_id: str) -> Verdict: ...
+
+
+async def built_in_tools(
+    means: Means, skills: Skills, notes: Notes | None, asker: Asker | None
+) -> list[AnyTool]:
+    """A tool that could not be used in this run is not offered. Subagents bring their own two."""
+    from flywheel_core.tools.commands import command_tools
+    from flywheel_core.tools.files import file_tools
+    from flywheel_core.tools.outline import Outline
+    from flywheel_core.tools.todo import SetTodos
+    from flywheel_core.tools.web import web_tools
+
+    tools = [
+        *file_tools(means.env),
+        Outline(means.env),
+        *await command_tools(means.shell, means.jobs),
+        SetTodos(),
+        *web_tools(means.settings, means.env, means.permitted),
+    ]
+    if notes:
+        from flywheel_core.tools.remember import Remember
+
+        tools.append(Remember(notes, means.shared_memory))
+    if asker:
+        from flywheel_core.tools.ask_user import AskUser
+
+        tools.append(AskUser(asker))
+    if skills.items:
+        from flywheel_core.tools.skill import LoadSkill
+
+        tools.append(LoadSkill(skills))
+    return tools

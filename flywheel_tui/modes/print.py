@@ -19,7 +19,7 @@ from flywheel_core.model.stream import event_fields, result_fields
 from flywheel_core.model.text import inert
 from flywheel_core.session import Options, Session
 from flywheel_tui.modes.signals import on_signals
-from flywheel_tui.modes.wording import complain, entry_words, result_words, view_words
+from flywheel_tui.modes.wording import Narrator, complain, result_words, view_words
 
 MOST_PIPED = 2 << 20
 _IDLE_SECONDS = 1.0
@@ -60,6 +60,7 @@ def _piped_input(patience: float) -> str:
 
 async def _run(session: Session, request: str, piped: str, output: str) -> int:
     shown: list[str] = []
+    narrator = Narrator()
 
     def draw(event: ev.Event) -> None:
         if isinstance(event, ev.Shown):
@@ -69,7 +70,7 @@ async def _run(session: Session, request: str, piped: str, output: str) -> int:
         if output == "stream-json":
             if (fields := event_fields(event)) and not _emit(fields):
                 session.cancel()
-        elif words := _progress(event, output):
+        elif words := _progress(event, output, narrator):
             complain(words)
 
     session.subscribe(draw)
@@ -107,14 +108,14 @@ async def _run(session: Session, request: str, piped: str, output: str) -> int:
     return {"done": 0, "cancelled": 130}.get(result.status, 1)
 
 
-def _progress(event: ev.Event, output: str) -> str | None:
+def _progress(event: ev.Event, output: str, narrator: Narrator) -> str | None:
     match event:
         case ev.Notice():
             return event.text
         case ev.Retrying():
             return event.line
         case ev.Recorded(entry=entry) if output == "text":
-            return entry_words(entry, with_output=True)
+            return narrator.words(entry, with_output=True)
         case _:
             return None
 

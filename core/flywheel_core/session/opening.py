@@ -29,6 +29,11 @@ if TYPE_CHECKING:
 
 DEMO = "mock"
 _DEMO_PREFIX = "flywheel-demo-"
+_FOR_A_TURN = (
+    *("workspace.workspace", "gate.pipeline", "agent.loop", "agent.material", "slash.custom"),
+    *("tools.commands", "tools.files", "tools.outline", "tools.web"),
+)
+_FOR_A_PERSON = ("slash.registry",)
 
 
 def open_runtime(session: Session, options: Options) -> Runtime:
@@ -48,6 +53,7 @@ def _demo_runtime(session: Session, options: Options) -> Runtime:
     sample.mkdir()
     create_sample(sample)
     flags = {**options.flags, "provider": DEMO, "model": None, "add_dirs": ()}
+    flags["verify"] = "python3 -m unittest"
     runtime = session.build_runtime(replace(options, cwd=sample, flags=flags, resume=None))
     runtime.scratch = sample.parent
     return runtime
@@ -132,6 +138,7 @@ async def start(session: Session) -> None:
         if session.options.offline:
             return
         runtime.servers.start()
+        await _name_broken_commands(session)
         await begin(session, "startup" if session.options.resume is None else "resume")
         if session.attended:
             from flywheel_core.slash.hooks import offer_import
@@ -146,9 +153,14 @@ async def start(session: Session) -> None:
 
 def _import_the_rest(attended: bool) -> None:
     """Left until the screen is up, and done in a thread so that typing goes on meanwhile."""
-    names = ("workspace.workspace", "gate.pipeline", "agent.loop", "agent.material")
-    for name in (*names, "slash.registry") if attended else names:
+    for name in (*_FOR_A_TURN, *_FOR_A_PERSON) if attended else _FOR_A_TURN:
         import_module(f"flywheel_core.{name}")
+
+
+async def _name_broken_commands(session: Session) -> None:
+    from flywheel_core.slash.custom import name_broken
+
+    await name_broken(session)
 
 
 async def settle_trust(session: Session) -> bool:
@@ -191,6 +203,7 @@ async def _probe_sandbox(session: Session) -> None:
     session.sandbox = sandbox.label
     if sandbox.problem:
         session.publish(Notice(sandbox.problem, "warning"))
+    session.publish_status()
 
 
 async def _connect(session: Session) -> None:

@@ -13,6 +13,8 @@ lint: .venv/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin & darwin=$$!; \
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 && wait $$darwin
 	$(BIN)/lint-imports
 
 .venv/ready: pyproject.toml requirements-dev.txt

@@ -1,50 +1,9 @@
-"""kill -9 and a full disk. FLYWHEEL_TEST_KILLS=200 gives the long form."""
+"""What the model and the user are told after a crash. tests/faults/ strikes at random moments."""
 
 import json
-import os
-import random
 import resource
-import threading
-
-import pytest
 
 from tests.support.model_server import call, reply, say
-
-KILLS = int(os.environ.get("FLYWHEEL_TEST_KILLS", "8"))
-SIZE = 20_000
-
-
-def work(body):
-    """Endless writes by tool and by command. Each file is one letter, SIZE times."""
-    if "Resume" in str(body["messages"][-1]):
-        return say("Resumed.")
-    letter = "abcdefghij"[len(body["messages"]) % 10]
-    calls = [call("write_file", path=f"f{n}", content=letter * SIZE) for n in range(2)]
-    return reply(calls=[*calls, call("run", cmd="cp f0 f2; cp f1 f3")])
-
-
-@pytest.mark.parametrize("seed", range(KILLS))
-def test_a_session_killed_at_a_random_moment_resumes_whole(agent, seed):
-    rng = random.Random(seed)
-    agent.server.add(*[work] * 200)
-    flags = ("--mode=auto", "--output-format=stream-json", "--compact-budget=0")
-    with agent.start("-p", "Go", *flags) as process:
-        announced, wanted = [], rng.randrange(8, 70)
-        while len(announced) < wanted:
-            if "hash" in (event := json.loads(process.stdout.readline())):
-                announced.append(event["hash"])
-        threading.Timer(rng.random() * 0.03, process.kill).start()
-        announced += [json.loads(line).get("hash") for line in process.stdout if line[-1] == "\n"]
-
-    result = agent.run(request="Resume", flags=["--continue", "--compact-budget=0"])
-    assert result["final"] == "Resumed." and not agent.server.rejections
-    assert agent.flywheel("ledger", "verify").returncode == 0
-    ledger = agent.ledger_path(result["session_id"]).read_text()
-    assert all(digest in ledger for digest in filter(None, announced))
-    for path in agent.project.iterdir():
-        if path.name != ".git":
-            text = path.read_text()
-            assert path.name in ("f0", "f1", "f2", "f3") and text == text[0] * SIZE
 
 
 def test_killed_during_the_second_of_three_calls(agent):

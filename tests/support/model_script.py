@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 
@@ -27,6 +28,8 @@ class Reply:
     usage: bool = True
     then: str | None = None
     """In place of the ending: "drop" the connection, "close" the body, or send an "error"."""
+    sender: Callable | None = None
+    """Takes over the connection: `sender(socket, content_type, events, ending)`."""
 
 
 @dataclass(frozen=True)

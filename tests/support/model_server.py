@@ -188,6 +188,10 @@ class _Handler(BaseHTTPRequestHandler):
     def stream(self, step, wire, exchange):
         closing = self.server.model.closing
         events, ending = wire.render(step, exchange)
+        if step.sender:
+            self.close_connection = True
+            step.sender(self.connection, wire.content_type, events, ending)
+            return
         self.send_response(200)
         self.send_header("content-type", wire.content_type)
         self.send_header("transfer-encoding", "chunked")

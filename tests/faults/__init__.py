@@ -1,0 +1,1 @@
+"""A seeded campaign of faults against the installed command. docs/limits.md describes it."""

@@ -1,0 +1,46 @@
+"""python -m tests.faults: the long campaign. It prints each failure, then a table by kind."""
+
+import argparse
+import os
+import sys
+import traceback
+from collections import Counter
+
+from tests.conftest import pytest_configure
+from tests.faults.campaign import KINDS, PATIENCE, trial
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m tests.faults", description=__doc__)
+    parser.add_argument("kinds", nargs="*", metavar="KIND", help=f"of: {', '.join(KINDS)}")
+    parser.add_argument("--runs", type=int, default=12, help="of each kind (default 12)")
+    parser.add_argument("--seed", type=int, default=0, help="of the first run; the rest count up")
+    parser.add_argument("--patience", type=float, default=PATIENCE, help="seconds before a hang")
+    args = parser.parse_args()
+    if unknown := set(args.kinds) - set(KINDS):
+        parser.error(f"no such kind: {', '.join(unknown)}")
+    pytest_configure()
+    runs, failed, cpu = Counter(), Counter(), Counter()
+    try:
+        for seed in range(args.seed, args.seed + args.runs):
+            for name in args.kinds or KINDS:
+                started = sum(os.times()[:4])
+                try:
+                    chosen, complaints = trial(name, seed, args.patience)
+                except Exception:
+                    chosen, complaints = "in the campaign itself", [traceback.format_exc()]
+                cpu[name] += sum(os.times()[:4]) - started
+                runs[name] += 1
+                if complaints:
+                    failed[name] += 1
+                    print(f"FAILED ({chosen})", *complaints, sep="\n  ")
+                    print(f"  replay: {parser.prog} {name} --seed {seed} --runs 1", flush=True)
+    finally:
+        print(f"{'Kind':<28}{'Runs':>6}{'Failed':>8}{'CPU s':>8}")
+        for name in runs:
+            print(f"{name:<28}{runs[name]:>6}{failed[name]:>8}{cpu[name]:>8.1f}")
+        print(f"{'All':<28}{runs.total():>6}{failed.total():>8}{cpu.total():>8.1f}")
+    return bool(failed)
+
+
+sys.exit(main())

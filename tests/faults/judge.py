@@ -1,0 +1,107 @@
+"""The bar that every run must clear, whatever struck it."""
+
+import json
+import os
+import re
+import signal
+import time
+from contextlib import suppress
+
+from flywheel_core.ledger import store
+from flywheel_core.model.errors import FlywheelError
+from tests.faults.scene import SIZE, WORK_FILES, contents
+
+RAW = re.compile(
+    r"Traceback \(most recent|a fault of its own|Exception ignored|never retrieved|never awaited"
+    r"|Fatal Python error"
+)
+HOME_BYTES = 200 << 20
+
+
+def judge(scene):
+    """The complaints. It goes on as a user would: repair, resume, and undo."""
+    complaints = [*_strays(scene)]
+    for repair in scene.repairs:
+        repair()
+    if not (faults := [*_ledgers(scene)]) and scene.project.is_dir():
+        faults += [*_resumes(scene), *_torn(scene), *_undoes(scene), *_ledgers(scene)]
+    for ended in scene.ended:
+        complaints += _ending(ended)
+    used = sum(path.lstat().st_blocks * 512 for path in scene.home.rglob("*"))
+    complaints += [f"disk: the home grew to {used >> 20} MiB"] if used > HOME_BYTES else []
+    complaints += [f"rejected: {why[:200]}" for why in scene.server.rejections[:1]]
+    return [*complaints, *faults, *_strays(scene), *scene.complaints]
+
+
+def _ending(ended):
+    run = f"`flywheel {' '.join(ended.arguments)[:40]!a}`"
+    if raw := RAW.search(ended.said):
+        yield f"traceback: {run} said {ended.said[raw.start() :][:1500]}"
+    if ended.code is None:
+        yield f"hang: {run} did not end. It last said {ended.said[-300:]!r}"
+    elif ended.code not in ended.expected:
+        yield f"exit: {run} ended with {ended.code}, not {ended.expected}: {ended.why}"
+    elif ended.code in (1, 2) and not ended.why:
+        yield f"exit: {run} failed without saying why"
+
+
+def _strays(scene):
+    deadline = time.monotonic() + min(scene.patience, 20)
+    while (left := scene.processes()) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    for pid, line in left.items():
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+        yield f"stray: {line[:100]}"
+
+
+def _ledgers(scene):
+    """Each verifies, and holds every entry that was announced."""
+    recorded = set()
+    for session_id in store.session_ids(scene.home):
+        try:
+            audit = store.audit_session(scene.home, session_id)
+        except FlywheelError as error:
+            yield f"ledger: {error}"
+            return
+        # A kill may tear the last line, which resuming sets aside.
+        if audit.fault and not (audit.usable and scene.ended[-1].code == -signal.SIGKILL):
+            yield f"ledger: {audit}"
+            return
+        recorded |= {entry.hash for entry in audit.entries}
+    for ended in scene.ended:
+        lines = [line for line in ended.output.split("\n")[:-1] if line.startswith("{")]
+        kinds = {
+            event["hash"]: event["type"] for event in map(json.loads, lines) if "hash" in event
+        }
+        # Until the model is first asked, a session is only in memory.
+        if "reply" in kinds.values() and (lost := kinds.keys() - recorded):
+            yield f"ledger: {len(lost)} entries that were announced are not in it"
+
+
+def _resumes(scene):
+    scene.script([])
+    saved = store.list_sessions(scene.home)
+    ended = scene.ask("Resume", "--no-mcp", *(["--continue"] if saved else []))
+    if ended.result.get("final") != "Done." or not ended.result["chain_ok"]:
+        yield "resume: the session did not go on"
+
+
+def _torn(scene):
+    for name in WORK_FILES:
+        with suppress(FileNotFoundError):
+            text = (scene.project / name).read_text()
+            if not text or text != text[0] * SIZE:
+                yield f"lost: {name} is half written"
+
+
+def _undoes(scene):
+    def altered():
+        now = contents(scene.project)
+        paths = {*now, *scene.before} - scene.beyond_undo
+        return sorted(path for path in paths if now.get(path) != scene.before.get(path))
+
+    if altered():
+        undo = scene.command("undo")
+        if paths := altered():
+            yield f"lost: after undo, {paths[:8]!a} are not as they were. It said {undo.said[:400]}"

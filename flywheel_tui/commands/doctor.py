@@ -5,7 +5,6 @@ import asyncio
 import json
 import os
 import platform
-import shutil
 import sys
 from collections.abc import Iterator, Mapping
 from itertools import groupby
@@ -17,6 +16,7 @@ import msgspec
 from flywheel_core.config.home import find_home
 from flywheel_core.config.keys import Keys
 from flywheel_core.config.loader import load_settings
+from flywheel_core.config.programs import find_program
 from flywheel_core.config.settings import Settings
 from flywheel_core.config.trust import Withheld
 from flywheel_core.gate.rules import load_rules
@@ -208,7 +208,7 @@ async def _sandbox(project: Project, home: Path, env: Env, settings: Settings) -
 
 def _tools(env: Env) -> Iterator[Check]:
     for name, fix in _TOOLS.items():
-        path = shutil.which(name, path=env.get("PATH", ""))
+        path = find_program(name, env)
         yield (
             Check("tools", name, "ok", path)
             if path

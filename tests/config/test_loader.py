@@ -7,11 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from flywheel_core.config.layers import BUILT_IN
 from flywheel_core.config.loader import PROFILE_FILE, load_settings, save_settings
 from flywheel_core.config.settings import Settings
 from flywheel_core.model.errors import ConfigError
-from flywheel_core.providers.catalog import BACKENDS
 
 FORMATS = Path(__file__).parents[1] / "fixtures" / "formats"
 
@@ -82,7 +80,6 @@ def test_a_model_that_names_no_provider_goes_with_any(load):
 
 
 def test_pins(load):
-    assert tuple(sorted(BUILT_IN)) == tuple(sorted(BACKENDS))
     own = {"providers": {"my-lab": {"baseUrl": "http://lab"}}}
     assert load(own, {"CLAUDE_CODE_USE_MY_LAB": "1"}).settings.provider == "my-lab"
     others = {"CLAUDE_CODE_USE_VERTEX": "0", "CLAUDE_CODE_USE_POWERSHELL_TOOL": "1"}

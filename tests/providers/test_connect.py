@@ -7,7 +7,6 @@ import sys
 import pytest
 
 from flywheel_core.config.keys import Keys
-from flywheel_core.config.layers import BUILT_IN
 from flywheel_core.config.settings import CustomProvider, Settings
 from flywheel_core.model.errors import ConfigError, ModelError
 from flywheel_core.model.messages import Text
@@ -35,10 +34,6 @@ def programs(tmp_path):
 async def chosen(env, **settings):
     async with connected(env, **settings) as model:
         return model.info
-
-
-def test_the_settings_loader_knows_every_backend():
-    assert set(BUILT_IN) == set(BACKENDS)
 
 
 async def test_local_servers_come_first_then_keys_then_programs(server, programs):

@@ -266,7 +266,6 @@ async def test_what_takes_too_long_is_given_up(bench, site, monkeypatch):
         (Page("not packed", headers={"content-encoding": "gzip"}), "Could not read"),
         (Page("xyz", headers={"content-encoding": "br"}), "gzip was asked for"),
         (Page("x", "text/plain; charset=nonsense"), "nonsense"),
-        (Page("x", "text/html; charset=nonsense"), "nonsense"),
     ],
 )
 async def test_a_bad_answer_is_a_clear_error(bench, site, page, words):

@@ -14,26 +14,35 @@ def with_value(document: Document, key: str, value: object, within: KeyPath = ()
     text, written = document.text, json.dumps(value, ensure_ascii=False)
     if member := document.members.get((*within, key)):
         return _respelled(document, text[: member.value_start] + written + text[member.end :])
-    newline, entry = _newline(text), f"{json.dumps(key)}: {written}"
+    return _with_first(document, within, f"{json.dumps(key, ensure_ascii=False)}: {written}")
+
+
+def with_item(document: Document, value: object, within: KeyPath) -> Document:
+    """Return `document` with `value` first in the list that `within` leads to."""
+    return _with_first(document, within, json.dumps(value, ensure_ascii=False))
+
+
+def _with_first(document: Document, within: KeyPath, entry: str) -> Document:
+    text, newline = document.text, _newline(document.text)
     start = document.members[within].value_start if within else 0
     brace = next((token for token in tokens(text) if token.start() >= start), None)
     if brace is None:
-        lead = text + newline if text and not text.endswith(newline) else text
+        lead = text + newline if text.strip("\ufeff") and not text.endswith(newline) else text
         return _respelled(document, f"{lead}{{{newline}  {entry}{newline}}}{newline}")
     head, rest = text[: brace.end()], text[brace.end() :]
     step = found[1] if (found := re.search(r"[\r\n]([ \t]+)[^\s*]", text)) else "  "
     others = any(keys[:-1] == within for keys in document.members)
     indent = step * (len(within) + 1)
     entry = newline + indent + entry + ("," if others else "")
-    # A comment beside the brace is about the whole file, so it stays there.
+    # A comment beside the bracket is about all that it holds, so it stays there.
     if beside := re.match(r"[ \t]*(//[^\r\n]*)?(?=[\r\n])", rest):
         return _respelled(document, head + beside[0] + entry + rest[beside.end() :])
     after = indent if others else step * len(within)
     return _respelled(document, head + entry + newline + after + rest)
 
 
-def without(document: Document, *keys: str) -> Document:
-    """Return `document` without this key, which it has. The comments around it stay."""
+def without(document: Document, *keys: str | int) -> Document:
+    """Return `document` without this key or item, which it has. The comments around it stay."""
     text, member = document.text, document.members[keys]
     head, rest = text[: member.start], text[member.end :]
     if member.comma is not None:

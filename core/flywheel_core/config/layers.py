@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import msgspec
 from msgspec import Struct, field
 
+from flywheel_core.config.backends import BACKENDS
 from flywheel_core.config.home import expand_user
 from flywheel_core.config.jsonc import Document
 from flywheel_core.config.settings import FIELDS, MODE_ALIASES, Settings, file_key
@@ -17,15 +18,10 @@ from flywheel_core.config.stored import FORMAT, check_version
 from flywheel_core.model.errors import ConfigError
 from flywheel_core.model.text import one_line
 
-BUILT_IN = (
-    *("openai", "anthropic", "gemini", "deepseek", "openrouter", "glm", "nim", "azure"),
-    *("bedrock", "vertex", "ollama", "lmstudio", "llamacpp", "github", "claude", "codex", "mock"),
-)
-"""The catalog's names. It sits above this package, so a test holds the two equal."""
-
 _PIN = "CLAUDE_CODE_USE_"
 _NOT_IN_ENVIRONMENT = ("providers", "prices", "add_dirs", "memory", "keys", "hooks", "mcp_servers")
 _MAX_UNKNOWN = 20
+_CONTROL = r"[\x00-\x1f\x7f\ud800-\udfff]"
 _OTHER_NAMES = {"backend": "provider", "mode": "permissionMode", "maxsteps": "maxTurns"}
 _FLAGS = {"provider": "--backend", "permission_mode": "--mode", "max_turns": "--max-steps"}
 _WORDS = {"int": "a whole number", "float": "a number", "str": "text", "bool": "true or false"}
@@ -74,7 +70,7 @@ def add_pin(layer: Layer, env: Mapping[str, str], own_providers: Iterable[str]) 
     """Let CLAUDE_CODE_USE_<PROVIDER>=1 name the provider. Other such variables are not ours."""
     pins = {
         source: name
-        for name in (*BUILT_IN, *own_providers)
+        for name in (*BACKENDS, *own_providers)
         if env.get(source := _PIN + re.sub(r"\W", "_", name).upper(), "").lower() in ("1", "true")
     }
     if len(pins) > 1:
@@ -144,7 +140,7 @@ class _Checker(Struct):
         options = _options(kind)
         if isinstance(value, str):
             value = value.strip()
-            if options or (keys == ("provider",) and value.lower() in BUILT_IN):
+            if options or (keys == ("provider",) and value.lower() in BACKENDS):
                 value = value.lower()
             if keys == ("permissionMode",):
                 value = MODE_ALIASES.get(value, value)
@@ -177,8 +173,9 @@ def _problem(key: str, value: object) -> str | None:
         return next(filter(None, (_problem(key, item) for item in value)), None)
     if isinstance(value, float) and not math.isfinite(value):
         return "must be a finite number."
-    if isinstance(value, str) and key != "verify":
-        if re.search(r"[\x00-\x1f\x7f\ud800-\udfff]", value):
+    if isinstance(value, str):
+        # A check may be a script of several lines.
+        if re.search(r"[\x00\ud800-\udfff]" if key == "verify" else _CONTROL, value):
             return "holds a control character. In a path, write each backslash twice."
         if key == "baseUrl" and value and not re.match(r"(?i)https?://[^\s/]\S*$", value):
             return "must be an address that starts with http:// or https://."

@@ -63,17 +63,16 @@ class SystemKeyring:
         write_stored(self._path, _Index(index.service, sorted({*index.providers, provider})))
         return True
 
-    def remove(self, provider: str) -> bool:
+    def remove(self, provider: str) -> None:
         index = self._index()
         if provider not in index.providers:
-            return False
+            return
         try:
             if self._backend.get_password(index.service, provider) is not None:
                 self._backend.delete_password(index.service, provider)
         except Exception as error:
             raise _out_of_reach(provider, error) from None
         self.forget(provider)
-        return True
 
     def forget(self, provider: str) -> None:
         """Stop looking in the keyring for this provider."""

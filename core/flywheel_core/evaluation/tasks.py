@@ -88,7 +88,7 @@ def _from_folder(source: Path) -> Iterator[Task]:
             raise ConfigError(f"{folder} has no {TASK_FILE}. Add one, or move the folder away.")
         try:
             given = msgspec.convert(document.data, _TaskFile)
-        except msgspec.ValidationError as error:
+        except (msgspec.ValidationError, UnicodeError) as error:
             key = re.findall(r"`(?:\$\.)?([^`]*)`", str(error))[-1:]
             raise ConfigError(
                 f"{document.where(*key)}: {one_line(str(error))}. A task has a request, a check "

@@ -21,7 +21,6 @@ _LOOKING = ("read_file", "list_dir", "glob", "grep", "outline")
 _READ_ONLY = {*_LOOKING, "web_fetch", "web_search", "todo", "skill", "ask_user"}
 _DELEGATING = ("task", "tasks")
 _MODEL_ID = regex(r"\w[\w.:/@+\[\]-]{0,199}")
-_LONGEST_NAME = 80
 
 
 class Agent(Struct, frozen=True):
@@ -106,9 +105,6 @@ def read_agent(found: Found, project_root: Path) -> Agent:
             f"{document.where('description')}: an agent needs a description, which tells the "
             "model when to use it. Add one between --- lines at the top."
         )
-    name = found.name
-    if given := spell_name(document.text("name"))[:_LONGEST_NAME]:
-        name = f"{found.plugin.name}:{given.rpartition(':')[2]}" if found.plugin else given
     prompt = document.body or description
     variables = found.plugin.variables(project_root) if found.plugin else {}
     for variable, value in variables.items():
@@ -118,7 +114,7 @@ def read_agent(found: Found, project_root: Path) -> Agent:
     listed = _listed(document)
     tools = dict.fromkeys(t for n in listed or () for t in _ours(n))
     return Agent(
-        name,
+        found.name_in(document),
         description,
         storable(prompt),
         document.sha256,

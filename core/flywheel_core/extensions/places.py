@@ -15,6 +15,8 @@ from flywheel_core.workspace.project import Project
 
 Kind = Literal["commands", "agents", "skills"]
 
+_LONGEST_NAME = 80
+
 
 class Found(Struct, frozen=True):
     name: str
@@ -27,6 +29,12 @@ class Found(Struct, frozen=True):
 
     def read(self) -> Document:
         return read_markdown(self.path)
+
+    def name_in(self, document: Document) -> str:
+        """A skill or an agent may give itself another name, though not another plugin's."""
+        if not (given := spell_name(document.text("name"))[:_LONGEST_NAME]):
+            return self.name
+        return f"{self.plugin.name}:{given.rpartition(':')[2]}" if self.plugin else given
 
     @property
     def source(self) -> str:

@@ -1,6 +1,5 @@
 """Commands and skills. Both are a named Markdown text, and differ in who may ask for it."""
 
-import re
 from collections.abc import Callable, Iterable
 from itertools import islice
 from pathlib import Path
@@ -21,7 +20,7 @@ from flywheel_core.extensions.template import (
 )
 from flywheel_core.model.errors import ConfigError
 from flywheel_core.model.patterns import regex
-from flywheel_core.model.text import clip, one_line, storable
+from flywheel_core.model.text import clip, fenced, one_line, storable
 from flywheel_core.workspace.project import Project
 
 LONGEST_DESCRIPTION = 1024
@@ -79,8 +78,7 @@ class Prompt(Struct, frozen=True):
             text = clip(read_text(path)[0], _LONGEST_QUOTED)
         except ConfigError:
             return ""
-        fence = "`" * max([2, *map(len, re.findall("`+", text))]) + "`"
-        return f"{spelled}:\n{fence}\n{text.rstrip()}\n{fence}"
+        return f"{spelled}:\n{fenced(text.rstrip())}"
 
     @property
     def folder_note(self) -> str:
@@ -93,9 +91,7 @@ class Prompt(Struct, frozen=True):
 def read_prompt(found: Found, kind: Literal["commands", "skills"]) -> Prompt:
     """Raises ConfigError."""
     document, skill = found.read(), kind == "skills"
-    name = found.name
-    if skill and (given := spell_name(document.text("name"))[:80]):
-        name = f"{found.plugin.name}:{given.rpartition(':')[2]}" if found.plugin else given
+    name = found.name_in(document) if skill else found.name
     description = document.text("description")
     body = document.body or description
     if not body:

@@ -6,6 +6,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from flywheel_core.extensions.prompts import LONGEST_DESCRIPTION, Prompt, load_prompts
+from flywheel_core.model.text import one_line
 from flywheel_core.workspace.project import Project
 
 LIST_BYTES = 4000
@@ -35,7 +36,7 @@ class Skills(Struct, frozen=True):
     def listing(self, room: int) -> list[str]:
         """Long descriptions are shortened first, and only then are the weakest skills left out."""
         for width in _WIDTHS:
-            lines = [f"- {s.name}: {_shortened(s.description, width)}" for s in self.offered]
+            lines = [f"- {s.name}: {one_line(s.description, width)}" for s in self.offered]
             if sum(len(line.encode()) + 1 for line in lines) <= room:
                 return lines
         room -= len(_MORE) + 8
@@ -48,7 +49,3 @@ def load_skills(
 ) -> Skills:
     loaded = load_prompts("skills", project, home, hidden)
     return Skills(loaded.prompts, loaded.notices)
-
-
-def _shortened(text: str, width: int) -> str:
-    return text if len(text) <= width else text[: width - 3] + "..."

@@ -1,14 +1,12 @@
 """Reading permissions.json, and changing one rule in it while every other byte stays."""
 
-import json
 import os
-import re
 from pathlib import Path
 from typing import Any
 
 from flywheel_core.config.home import updating, write_private
 from flywheel_core.config.jsonc import Document, KeyPath, parse_document, read_document
-from flywheel_core.config.jsonc_edit import with_value
+from flywheel_core.config.jsonc_edit import with_item, with_value, without
 from flywheel_core.config.stored import FORMAT, check_version
 from flywheel_core.extensions.claude_rules import VERDICTS, RuleVerdict
 from flywheel_core.gate.rule import parse_rule
@@ -78,7 +76,7 @@ def remove_rule(home: Path, text: str, root: Path | None = None) -> bool:
         original = document = read_rule_file(path, in_home=True)
         for verdict in VERDICTS:
             while document and text in (texts := rule_texts(document, verdict, root)):
-                document = _without(document, (*_section(root), verdict), texts.index(text))
+                document = without(document, *_section(root), verdict, texts.index(text))
         if document and document is not original:
             _write(document)
         return document is not original
@@ -96,48 +94,11 @@ def _value(document: Document, keys: KeyPath) -> Any:
 
 
 def _with_rule(document: Document, keys: KeyPath, text: str) -> Document:
-    if keys[:1] not in document.members:
-        document = with_value(document, str(keys[0]), {} if keys[1:] else [])
-    for depth in range(1, len(keys)):
-        if keys[: depth + 1] not in document.members:
-            empty = "[]" if keys[depth] == keys[-1] else "{}"
-            document = _put_first(document, keys[:depth], f"{_spell(keys[depth])}: {empty}")
-    return _put_first(document, keys, _spell(text))
-
-
-def _spell(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
-def _put_first(document: Document, keys: KeyPath, entry: str) -> Document:
-    text, member = document.text, document.members[keys]
-    newline = "\r\n" if "\r\n" in text else "\n"
-    line = text[text.rfind("\n", 0, member.start) + 1 :]
-    indent = newline + line[: len(line) - len(line.lstrip(" \t"))]
-    at = member.value_start + 1
-    entry = f"{indent}  {entry}{',' if _value(document, keys) else ''}"
-    # A comment beside the bracket is about the whole list, so it stays there.
-    if beside := re.match(r"[ \t]*(//[^\r\n\u2028\u2029]*)?(?=[\r\n])", text[at:]):
-        at += beside.end()
-    else:
-        entry += indent + ("  " if _value(document, keys) else "")
-    return _with_text(document, text[:at] + entry + text[at:])
-
-
-def _without(document: Document, keys: KeyPath, index: int) -> Document:
-    text, member = document.text, document.members[(*keys, index)]
-    before, after = text[: member.start], text[member.end :]
-    if member.comma is not None:
-        after = text[member.end : member.comma] + text[member.comma + 1 :]
-    elif index and (comma := document.members[(*keys, index - 1)].comma):
-        before = before[:comma] + before[comma + 1 :]
-    if (blank := re.match(r"[ \t]*\r?\n", after)) and before.rstrip(" \t").endswith("\n"):
-        before, after = before.rstrip(" \t"), after[blank.end() :]
-    return _with_text(document, before + after)
-
-
-def _with_text(document: Document, text: str) -> Document:
-    return parse_document(document.path, text.encode(json.detect_encoding(document.raw)))
+    for depth, key in enumerate(keys, 1):
+        if keys[:depth] not in document.members:
+            empty: object = [] if depth == len(keys) else {}
+            document = with_value(document, str(key), empty, within=keys[: depth - 1])
+    return with_item(document, text, keys)
 
 
 def _write(document: Document) -> None:

@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import re
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
@@ -15,9 +16,10 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from flywheel_core.gate.syntax import MAX_CHARACTERS, MAX_NESTING, MAX_PIPES, parse, unquote
+from flywheel_core.gate.syntax import MAX_CHARACTERS, MAX_NESTING, MAX_PIPES, unquote
 from flywheel_core.gate.wrappers import SHELLS, Words, program, script_file, wrapped
 from flywheel_core.model.patterns import regex
+from flywheel_core.tools.grammars import PARSE_SECONDS, parse
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -77,7 +79,10 @@ def read_script(command: str) -> Script:
     if command.count("|") > MAX_PIPES:
         raise TooComplex(f"it has more than {MAX_PIPES:,} pipe signs")
     reader = _Reader()
-    reader.script(command, _Place())
+    try:
+        reader.script(command, _Place())
+    except TimeoutError:
+        raise TooComplex(f"it takes over {PARSE_SECONDS:g} s to read") from None
     return Script(tuple(reader.parts), tuple(reader.redirected))
 
 
@@ -88,6 +93,7 @@ class _Reader:
         self._flows = count()
         self._inputs: defaultdict[int | None, list[str]] = defaultdict(list)
         self._budget = 8 * MAX_CHARACTERS
+        self._deadline = time.thread_time() + PARSE_SECONDS
 
     def script(self, text: str, place: _Place) -> None:
         # The grammar splits a word at a line continuation, which bash joins, except in a comment.
@@ -99,7 +105,7 @@ class _Reader:
                 raise TooComplex("it holds too many scripts inside scripts")
             first = len(self.parts)
             source = reading.replace("\n\\", "\n''\\").encode(errors="replace")
-            root = parse(source)
+            root = parse("bash", source, self._deadline)
             self._walk(root, source, place)
             if root.has_error:
                 self._guess(reading, place)

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from flywheel_core.gate.syntax import MAX_CHARACTERS, MAX_NESTING, MAX_PIPES, parse
+from flywheel_core.gate.syntax import MAX_CHARACTERS, MAX_NESTING, MAX_PIPES
 from flywheel_core.gate.wrappers import Words
 from flywheel_core.model.patterns import regex
+from flywheel_core.tools.grammars import parse
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -46,10 +47,10 @@ def simple_commands(command: str) -> tuple[Words, ...] | None:
     if len(command) > MAX_CHARACTERS or command.count("|") > MAX_PIPES or _CONTROL.search(command):
         return None
     source = command.encode()
-    root = parse(source)
     found: list[Words] = []
-    todo = [(root, 0)]
     try:
+        root = parse("bash", source)
+        todo = [(root, 0)]
         _require(not root.has_error and not source[: root.start_byte].strip())
         _require(not source[root.end_byte :].strip())
         while todo:
@@ -62,7 +63,7 @@ def simple_commands(command: str) -> tuple[Words, ...] | None:
             else:
                 inner = _statements(node, source)
             todo += [(child, depth) for child in reversed(inner)]
-    except _NotSimple:
+    except (_NotSimple, TimeoutError):
         return None
     return tuple(found) or None
 

@@ -1,15 +1,10 @@
-"""The bash grammar, and the words that quoting spells."""
+"""The limits on a command, and the words that quoting spells."""
 
 from __future__ import annotations
 
 import re
-from functools import cache
-from typing import TYPE_CHECKING
 
 from flywheel_core.model.patterns import regex
-
-if TYPE_CHECKING:
-    from tree_sitter import Language, Node
 
 MAX_CHARACTERS = 128 * 1024
 MAX_NESTING = 16
@@ -24,20 +19,6 @@ _QUOTED = regex(
 _ANSI = regex(
     r"\\(?:[xu]((?<=x)[0-9a-fA-F]{1,2}|(?<=u)[0-9a-fA-F]{1,4})|([0-7]{1,3})|(.))", re.DOTALL
 )
-
-
-@cache
-def _bash() -> Language:
-    import tree_sitter_bash
-    from tree_sitter import Language
-
-    return Language(tree_sitter_bash.language())
-
-
-def parse(source: bytes) -> Node:
-    from tree_sitter import Parser
-
-    return Parser(_bash()).parse(source).root_node
 
 
 def unquote(word: str) -> str:

@@ -1,6 +1,7 @@
 """Regular expressions that cost nothing until they are used."""
 
 import re
+import warnings
 from typing import Any, AnyStr, cast
 
 
@@ -20,3 +21,9 @@ def regex(source: AnyStr, flags: int = 0) -> re.Pattern[AnyStr]:
     Call the result's methods: the functions of `re` do not take it.
     """
     return cast("re.Pattern[AnyStr]", _Uncompiled(source, flags))
+
+
+def given_regex(source: str, flags: int = 0) -> re.Pattern[str]:
+    """`re.compile` for a user's or a model's pattern, without a warning on the screen."""
+    with warnings.catch_warnings(action="ignore"):
+        return re.compile(source, flags)

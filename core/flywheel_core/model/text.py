@@ -54,3 +54,9 @@ def clip(text: str, limit: int) -> str:
         return text
     head, tail = limit - limit // 3, limit // 3
     return f"{text[:head]}\n[{len(text) - limit:,} characters left out]\n{text[len(text) - tail :]}"
+
+
+def fenced(text: str) -> str:
+    """Return `text` as a Markdown code block that nothing in it can close."""
+    fence = "`" * max([2, *map(len, re.findall("`{3,}", text))]) + "`"
+    return f"{fence}\n{text}\n{fence}"

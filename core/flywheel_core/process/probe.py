@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
-import shutil
 import socket
 import sys
 from collections.abc import Iterator, Mapping
@@ -16,11 +15,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from flywheel_core.config.masking import Masker
+from flywheel_core.config.programs import find_program
 from flywheel_core.config.stored import read_stored, write_stored
 from flywheel_core.model.errors import ConfigError, ToolError
 from flywheel_core.model.text import one_line
 from flywheel_core.process.output import Output
-from flywheel_core.process.policy import Policy, Sandbox, under
+from flywheel_core.process.policy import Policy, Sandbox
 from flywheel_core.process.running import Running
 from flywheel_core.process.scratch import new_folder
 from flywheel_core.process.tree import PYTHON
@@ -125,7 +125,7 @@ class Probe:
                     self._file.unlink()
 
     def _conditions(self) -> str:
-        bwrap = find_program("bwrap", self._workspace, self._env)
+        bwrap = _bwrap(self._workspace, self._env)
         system = ""
         if sys.platform != "win32":
             system = os.uname().release
@@ -133,15 +133,8 @@ class Probe:
         return ascii((VERSION, system, program, self._asked, self._network, self._stage))
 
 
-def find_program(name: str, workspace: Workspace, env: Mapping[str, str]) -> str | None:
-    """Look on PATH, but not in the project, where a command could have put it."""
-    project = (workspace.project.root, *workspace.project.extra)
-    for folder in filter(os.path.isabs, env.get("PATH", os.defpath).split(os.pathsep)):
-        found = shutil.which(os.path.join(folder, name))
-        if found and not under(real := Path(found).resolve(), project):
-            # Its own name is kept where that picks the program, as with BusyBox.
-            return str(real) if under(Path(folder).resolve(), project) else found
-    return None
+def _bwrap(workspace: Workspace, env: Mapping[str, str]) -> str | None:
+    return find_program("bwrap", {"PATH": os.defpath, **env}, workspace.project.folders)
 
 
 def _load(name: str, workspace: Workspace, env: Mapping[str, str]) -> Sandbox:
@@ -151,7 +144,7 @@ def _load(name: str, workspace: Workspace, env: Mapping[str, str]) -> Sandbox:
 
         if name == "landlock":
             return Landlock()
-        if program := find_program("bwrap", workspace, env):
+        if program := _bwrap(workspace, env):
             return Bubblewrap(program)
         raise OSError("bwrap is not on PATH")
     from flywheel_core.process.low_integrity import LowIntegrity

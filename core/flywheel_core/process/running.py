@@ -13,6 +13,7 @@ from typing import Literal
 from msgspec import Struct
 
 from flywheel_core.model.errors import ToolError
+from flywheel_core.model.waiting import see_through
 from flywheel_core.process.output import Output
 from flywheel_core.process.tree import Tree
 
@@ -66,9 +67,8 @@ class Running:
             if timer:
                 timer.cancel()
             self.stop()
-            while not self.ended.done():
-                with contextlib.suppress(asyncio.CancelledError):
-                    await asyncio.wait([self.ended])
+            if not self.ended.done():
+                await see_through(asyncio.wait([self.ended]))
 
     def _work(self, spawn: Callable[[], Tree], code: Future[int]) -> None:
         try:

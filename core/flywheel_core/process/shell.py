@@ -12,13 +12,15 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from flywheel_core.config.programs import find_shell
 from flywheel_core.config.settings import Settings
 from flywheel_core.model.errors import ToolError
+from flywheel_core.model.waiting import see_through
 from flywheel_core.process import environment
 from flywheel_core.process.low_integrity import command_line
 from flywheel_core.process.output import Output
 from flywheel_core.process.policy import Policy, Sandbox, outermost, under
-from flywheel_core.process.probe import BACKEND, Found, Probe, find_program
+from flywheel_core.process.probe import BACKEND, Found, Probe
 from flywheel_core.process.running import Finished, Running
 from flywheel_core.process.scratch import Scratch
 from flywheel_core.process.tree import Supervised, Tree
@@ -136,7 +138,7 @@ class Shell:
                 try:
                     return await finish(stage.layers), await stage.collect()
                 except BaseException:
-                    await asyncio.shield(stage.discard())
+                    await stage.discard()
                     raise
             case "direct":
                 snapshot = await self._workspace.snapshot()
@@ -146,7 +148,7 @@ class Shell:
                     collecting = asyncio.ensure_future(snapshot.collect())
                     return finished, await asyncio.shield(collecting)
                 except BaseException:
-                    await asyncio.shield(_put_back(collecting or snapshot.collect(), on_set_aside))
+                    await see_through(_put_back(collecting or snapshot.collect(), on_set_aside))
                     raise
 
     async def start(
@@ -280,8 +282,7 @@ class Shell:
     def _argv(self, command: str) -> list[str]:
         if sys.platform == "win32":
             return [self._env.get("COMSPEC", "cmd.exe"), "/d", "/s", "/c", command]
-        shell = find_program("bash", self._workspace, self._env)
-        return [os.path.realpath(shell) if shell else "/bin/sh", "-c", "--", command]
+        return [find_shell(self._env, self._workspace.project.folders), "-c", "--", command]
 
     def _unsandboxed_allowed(self, found: Found) -> bool:
         return self._env.get(ALLOW_UNSANDBOXED) == "1" and self.may_leave and not found.narrowed

@@ -1,7 +1,6 @@
 """Credentials that expire or sign each request: AWS and Google Cloud."""
 
 import asyncio
-import shutil
 import subprocess
 import time
 from collections.abc import Mapping
@@ -9,6 +8,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from flywheel_core.config.home import user_folder
+from flywheel_core.config.programs import find_program
 from flywheel_core.model.errors import missing_extra
 from flywheel_core.model.text import one_line
 from flywheel_core.providers.endpoint import aws_region
@@ -65,7 +66,7 @@ class AwsSigner:
         if keys := EnvProvider(environ=env).load():
             return keys
         session = Session(profile=env.get("AWS_PROFILE") or None)
-        folder = Path(env.get("HOME") or env.get("USERPROFILE") or "", ".aws")
+        folder = Path(user_folder(env) or "", ".aws")
         for setting, name, usual in (
             ("config_file", "AWS_CONFIG_FILE", "config"),
             ("credentials_file", "AWS_SHARED_CREDENTIALS_FILE", "credentials"),
@@ -109,7 +110,7 @@ class GoogleToken:
         return str(credentials.token)
 
     def _from_gcloud(self) -> str:
-        if not (gcloud := shutil.which("gcloud", path=self._env.get("PATH", ""))):
+        if not (gcloud := find_program("gcloud", self._env)):
             raise Failure("auth", "No Google credentials were found.")
         try:
             done = subprocess.run(

@@ -133,14 +133,14 @@ def _fault(status: int | None, said: str) -> ModelFault:
 def _wait(headers: Mapping[str, str], said: str) -> float | None:
     """The seconds that the server asks for."""
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
-        if re.fullmatch(r"\d+(\.\d+)?", headers.get(name, "")):
+        if re.fullmatch(r"\d{1,12}(\.\d+)?", headers.get(name, "")):
             return float(headers[name]) * unit
     if date := headers.get("retry-after"):
         from email.utils import parsedate_to_datetime
 
-        with suppress(ValueError):
+        with suppress(ValueError, OverflowError):
             return max(0.0, parsedate_to_datetime(date).timestamp() - time.time())
-    delay = re.search(r"'retrydelay': '(\d+(?:\.\d+)?)s'", said)
+    delay = re.search(r"'retrydelay': '(\d{1,12}(?:\.\d+)?)s'", said)
     return float(delay[1]) if delay else None
 
 

@@ -2,7 +2,6 @@
 
 import base64
 import re
-import shutil
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -13,6 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from flywheel_core.config.home import user_folder
+from flywheel_core.config.programs import find_program
 from flywheel_core.config.settings import Settings
 from flywheel_core.model.events import Publish
 from flywheel_core.model.messages import AssistantMessage, Image, Json, Request, Text, ToolMessage
@@ -43,7 +43,7 @@ class Program(ABC):
     def __init__(
         self, path: str, settings: Settings, env: Mapping[str, str], private: Sequence[Path]
     ) -> None:
-        self.path = str(Path(path).absolute())
+        self.path = path
         self.settings, self.env, self.private = settings, env, private
         self.secrets = (settings.api_key,) if settings.api_key else ()
 
@@ -198,7 +198,7 @@ class Codex(Program):
                 "-p",
                 " ".join(["(version 1) (allow default)", *rules]),
             ]
-        if not (bwrap := shutil.which("bwrap", path=self.env.get("PATH", ""))):
+        if not (bwrap := find_program("bwrap", self.env, self.private)):
             raise Failure(
                 "rejected",
                 "codex keeps tools of its own, so it is run only with the project hidden, which "

@@ -1,7 +1,6 @@
 """Getting a model that runs on this machine: finding a server, and having it download one."""
 
 import asyncio
-import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 
 from flywheel_core.config.keys import Keys
 from flywheel_core.config.loader import save_settings
+from flywheel_core.config.programs import find_program
 from flywheel_core.config.settings import Settings
 from flywheel_core.model.errors import ModelError
 from flywheel_core.model.events import Notice, Publish
@@ -96,7 +96,7 @@ class LocalSetup(Struct, frozen=True):
         )
 
     async def _installed(self, program: str) -> str | None:
-        return await asyncio.to_thread(shutil.which, program, path=self.env.get("PATH", ""))
+        return await asyncio.to_thread(find_program, program, self.env)
 
     def _for(self, backend: str) -> Settings:
         """Another provider's address and key stay behind, and so does any earlier model."""

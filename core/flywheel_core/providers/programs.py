@@ -6,7 +6,6 @@ Calls come back as text too, so that Flywheel's gate stays the only way into the
 
 import asyncio
 import os
-import shutil
 import signal
 import sys
 import tempfile
@@ -16,6 +15,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from flywheel_core.config.programs import find_program
 from flywheel_core.config.settings import Settings
 from flywheel_core.model.errors import ConfigError, ModelError, ModelFault
 from flywheel_core.model.events import Publish
@@ -36,7 +36,7 @@ _KEPT_ERROR_BYTES = 2000
 async def connect_program(
     row: Backend, settings: Settings, env: Mapping[str, str], private: Sequence[Path]
 ) -> Model:
-    if not (path := await asyncio.to_thread(shutil.which, row.name, path=env.get("PATH", ""))):
+    if not (path := await asyncio.to_thread(find_program, row.name, env)):
         raise ModelError("no_model", f"{row.title} is not on PATH. {row.setup}")
     if settings.base_url and not (settings.api_key or is_loopback(settings.base_url)):
         raise ConfigError(f"{row.title} would send its sign-in to that address. Add --api-key.")

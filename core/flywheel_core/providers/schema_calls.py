@@ -33,7 +33,7 @@ The tools:"""
 _ANY = ["string", "number", "boolean", "object", "array", "null"]
 _DEEPEST = 8
 _ANSWER = regex(r'\s*\{\s*"answer"\s*:\s*"')
-_CALL = regex(r'\s*\{\s*"name"\s*:\s*"([^"\\]*)')
+_CALL = regex(r'\s*\{\s*"name"\s*:\s*"([^"\\]{0,64})')
 _UNDECIDED = regex(r'\s*(\{\s*("\w*("\s*(:\s*)?)?)?)?')
 """Too little to be either. It must not pass for an answer."""
 _OPENING = 200
@@ -104,7 +104,7 @@ class JsonWatcher:
             self._otherwise(event)
         else:
             self._opening += event.text
-            if opened := _ANSWER.match(self._opening):
+            if opened := _ANSWER.match(self._opening, 0, _OPENING):
                 self._answer = []
                 self._decode(self._answer, self._opening[opened.end() :])
             elif len(self._opening) > _OPENING:
@@ -119,7 +119,7 @@ class JsonWatcher:
             self._publish(TextDelta(answer[-1]))
 
     def _pass_on(self, event: Event) -> None:
-        if not _CALL.match(self._opening):
+        if not _CALL.match(self._opening, 0, _OPENING):
             self._publish(event)
 
     def finish(self, completion: Completion) -> Completion:
@@ -134,7 +134,7 @@ class JsonWatcher:
         read = self._otherwise.finish(completion)
         if any(isinstance(part, ToolCall) for part in read.parts) or read.stop == "refusal":
             return read
-        if begun := _CALL.match(self._opening):
+        if begun := _CALL.match(self._opening, 0, _OPENING):
             problem = CUT_OFF if cut else "The reply is not one well-formed call to a listed tool."
             call = ToolCall("", begun[1], {}, problem)
             return Completion((*thinking, call), "length" if cut else "tool_use", read.usage)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -12,6 +11,7 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 from msgspec.structs import replace
 
+from flywheel_core.config.programs import find_program
 from flywheel_core.config.settings import Settings
 from flywheel_core.model.errors import FlywheelError
 from flywheel_core.model.text import count
@@ -64,7 +64,7 @@ async def probe(
     if row.kind == "demo":
         return replace(state, ready=True, detail=row.warning)
     if row.kind == "program":
-        path = await asyncio.to_thread(shutil.which, row.name, path=env.get("PATH", ""))
+        path = await asyncio.to_thread(find_program, row.name, env)
         if not path:
             return replace(state, detail="not on PATH", fix=row.setup)
         state = replace(state, ready=True, detail=path)
@@ -93,7 +93,7 @@ async def _configured(
     if row.auth in _CLOUD_CREDENTIALS and not endpoint.key:
         source = next((name for name in _CLOUD_CREDENTIALS[row.auth] if env.get(name)), None)
         if row.auth == "google" and not source:
-            source = await asyncio.to_thread(shutil.which, "gcloud", path=env.get("PATH", ""))
+            source = await asyncio.to_thread(find_program, "gcloud", env)
         if not source:
             return replace(state, detail="no credentials", fix=row.setup)
         state = replace(state, key_source=source)

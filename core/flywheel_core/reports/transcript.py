@@ -1,6 +1,5 @@
 """Entries as text for a person."""
 
-import re
 from collections.abc import Sequence
 
 import msgspec
@@ -8,6 +7,7 @@ import msgspec
 from flywheel_core.model import entries as e
 from flywheel_core.model.describe import describe_entry
 from flywheel_core.model.messages import Thinking
+from flywheel_core.model.text import fenced
 
 
 def entry_text(entry: e.Entry) -> str:
@@ -49,14 +49,9 @@ def markdown(entries: Sequence[e.Entry]) -> str:
                 speaker = "Scripted demo" if payload.scripted else payload.model
                 blocks.append(f"## {speaker}\n\n{payload.text}")
             case e.Called() | e.Returned() | e.UserRan():
-                blocks.append(_fenced(entry_text(entry)))
+                blocks.append(fenced(entry_text(entry)))
             case e.Changed() | e.TurnEnded() | e.Compacted() | e.Rewound():
                 blocks.append(f"> {entry.kind.replace('_', ' ')}: {describe_entry(entry, 400)}")
             case _:
                 pass
     return "\n\n".join(blocks) + "\n"
-
-
-def _fenced(text: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", text))])
-    return f"{fence}\n{text}\n{fence}"

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
+from flywheel_core.config.home import expand_user
 from flywheel_core.model import entries as e
 from flywheel_core.model.describe import describe_entry
 from flywheel_core.model.errors import ConfigError, FlywheelError
@@ -85,9 +85,8 @@ def _pick(entries: Sequence[e.Entry], text: str, kind: str) -> e.Entry:
 @command("export", "Save the conversation as Markdown", "[FILE]")
 async def export(session: Session, text: str) -> str:
     name = " ".join(words(text)) or f"flywheel-{session.status.session_id}.md"
-    if name.startswith("~/"):
-        name = str(Path(session.options.env.get("HOME", "~"), name[2:]))
-    path, entries = session.options.cwd / name, list(session.conversation)
+    path = session.options.cwd / expand_user(name, session.options.env)
+    entries = list(session.conversation)
 
     def write() -> None:
         with open(path, "x", encoding="utf-8") as file:

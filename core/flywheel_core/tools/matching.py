@@ -7,16 +7,15 @@ how it is shown never depend on which one ran.
 import asyncio
 import os
 import re
-import shutil
 import sys
-import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 
+from flywheel_core.config.programs import find_program
 from flywheel_core.model.errors import ToolError
-from flywheel_core.model.patterns import regex
+from flywheel_core.model.patterns import given_regex, regex
 from flywheel_core.tools.globs import LONGEST_PATTERN
+from flywheel_core.tools.helper import Helped, run_helper
 
 _FIRST_BATCH = 4_000
 _LARGEST_BATCH = 24_000 if sys.platform == "win32" else 120_000
@@ -49,8 +48,7 @@ class Matcher:
             raise ToolError("The pattern is matched against one line at a time. Give one line.")
         pattern = re.sub(r"\[:(\w+):\]", lambda found: _CLASSES.get(found[1], found[0]), pattern)
         try:
-            with warnings.catch_warnings(action="ignore"):
-                re.compile(pattern)
+            given_regex(pattern)
         except (re.error, OverflowError, RecursionError) as error:
             raise ToolError(
                 f"The pattern is not a Python regular expression: {error}. "
@@ -58,10 +56,7 @@ class Matcher:
             ) from None
         self._pattern = (("(?i)" if ignore_case else "") + pattern).encode("utf-8", "replace")
         self._env = env
-        found = shutil.which("rg", path=env.get("PATH", ""))
-        # A relative name would run a program out of the project.
-        usable = found and os.path.isabs(found) and not _READ_OTHERWISE.search(pattern)
-        self._ripgrep = found if usable else None
+        self._ripgrep = None if _READ_OTHERWISE.search(pattern) else find_program("rg", env)
 
     async def search(self, folder: Path, files: list[str], most: int) -> dict[str, list[int]]:
         """The first `most` matching lines of each of one of the `batches`, by number."""
@@ -78,26 +73,14 @@ class Matcher:
             command = [sys.executable, "-I", "-S", "-Wignore", script, str(most), *paths]
             code, output, complaint = await self._run(command, folder)
             if code:
-                why = complaint.decode(errors="replace").strip().rpartition("\n")[2]
-                raise ToolError(f"The search failed: {why or f'exit code {code}'}.")
+                raise ToolError(f"The search failed: {complaint or f'exit code {code}'}.")
         return await asyncio.to_thread(_parse, output)
 
-    async def _run(self, command: list[str], folder: Path) -> tuple[int, bytes, bytes]:
-        pipe = asyncio.subprocess.PIPE
+    async def _run(self, command: list[str], folder: Path) -> Helped:
         try:
-            process = await asyncio.create_subprocess_exec(
-                *command, cwd=folder, env=self._env, stdin=pipe, stdout=pipe, stderr=pipe
-            )
+            return await run_helper(command, self._pattern, self._env, folder)
         except OSError as error:
             raise ToolError(f"The search could not start: {error}.") from None
-        try:
-            output, complaint = await process.communicate(self._pattern)
-        except BaseException:
-            with suppress(ProcessLookupError):
-                process.kill()
-            await process.communicate()
-            raise
-        return await process.wait(), output, complaint
 
 
 def batches(files: list[str]) -> Iterator[list[str]]:

@@ -145,11 +145,15 @@ def _read(place: Path, name: str, context: Context) -> list[Definition]:
     if len(source) > LARGEST_SOURCE:
         raise ToolError(f"{name} is over 1 MiB, which is too large to outline. Use grep.")
     pages.require_text(source[: pages.HEAD], name)
+    try:
+        found = list(definitions(grammar, plain(source)))
+    except TimeoutError:
+        raise ToolError(f"{name} is too broken to outline. Use grep.") from None
     mask = context.masker.mask
     # Masked before it is cut, so that no cut shows part of a secret.
     return [
         each._replace(heading=one_line(mask(each.heading), _WIDTH), name=one_line(mask(each.name)))
-        for each in definitions(grammar, plain(source))
+        for each in found
     ]
 
 
@@ -170,7 +174,7 @@ def definitions(grammar: Grammar, source: bytes) -> Iterator[Definition]:
                 shares = begins and grammar != "go" and child == children[0]
                 pending.append((child, outer if shares else child, depth))
             continue
-        if (end := _heading_end(node, outer, depth)) is None:
+        if (end := _heading_end(node, outer, depth, source)) is None:
             continue
         start = outer.start_byte if grammar != "python" else node.start_byte
         heading = " ".join(text(start, end).split()).replace("( ", "(").replace(", )", ")")
@@ -184,14 +188,14 @@ def definitions(grammar: Grammar, source: bytes) -> Iterator[Definition]:
             pending += ((child, child, depth + 1) for child in reversed(body.named_children))
 
 
-def _heading_end(node: Node, outer: Node, depth: int) -> int | None:
+def _heading_end(node: Node, outer: Node, depth: int, source: bytes) -> int | None:
     """Where the part that names a definition ends; None if the node defines nothing of note."""
     value = node.child_by_field_name("value") or node.child_by_field_name("right")
     if node.type in _BINDINGS:
         if value and (value.type in _FUNCTIONS or value.type == "class"):
-            return _heading_end(value, outer, depth)
+            return _heading_end(value, outer, depth, source)
         name = node.named_children[0]
-        constant = name.type == "identifier" and (name.text or b"").isupper()
+        constant = name.type == "identifier" and source[name.start_byte : name.end_byte].isupper()
         if not depth and (constant or outer.type == "export_statement"):
             return value.start_byte if value else node.end_byte
         return None

@@ -20,10 +20,10 @@ from flywheel_core.model.text import count, native, one_line, storable
 from flywheel_core.tools import pages
 from flywheel_core.tools.base import Context, Outcome, Prepared, Tool
 from flywheel_core.tools.paths import is_hidden
+from flywheel_core.tools.reading import FOOTER
 
 MOST_LISTED = 100
 
-_FOOTER = 200
 _MOST_WALKED = 5000
 
 
@@ -48,7 +48,7 @@ class LoadSkill(Tool[SkillArguments]):
     async def prepare(self, arguments: SkillArguments, context: Context) -> Prepared:
         preview, first = self.summary(arguments), max(arguments.offset, 1)
         if not arguments.name.strip():
-            lines = self._skills.listing(context.room - _FOOTER)
+            lines = self._skills.listing(context.room - FOOTER)
             return Prepared(Action(self.name, "read", preview=preview), lambda: _listed(lines))
         skill = self._named(arguments.name)
         path = _bundled(skill, arguments.file)
@@ -139,8 +139,8 @@ def _file(path: Path, name: str, first: int, context: Context) -> Outcome:
 
 
 def _page(file: BinaryIO, first: int, context: Context) -> Outcome:
-    room = context.room - _FOOTER
-    page = pages.Pager(file, context.masker, room - _FOOTER).page(first, room, room)
+    room = context.room - FOOTER
+    page = pages.Pager(file, context.masker, room - FOOTER).page(first, room, room)
     if not page.lines and first > 1:
         raise ToolError(f"Line {first} is past the end.")
     more = [f"[There is more. Call again with offset={first + len(page.lines)}.]"]

@@ -24,9 +24,11 @@ def broken_by(path: str, before: bytes | None, after: bytes) -> Fault | None:
     """The first fault of `after`, unless `before` had as many: a grammar can lag its language."""
     if not (faults := _reader(path)) or max(len(before or b""), len(after)) > LARGEST_SOURCE:
         return None
-    if not (now := faults(plain(after))):
+    try:
+        now = faults(plain(after))
+        earlier = faults(plain(before)) if now and before and before.strip() else []
+    except TimeoutError:
         return None
-    earlier = faults(plain(before)) if before and before.strip() else []
     if len(now) <= len(earlier):
         return None
     known = {_line(before or b"", fault.line) for fault in earlier}

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from flywheel_core.model.text import native
 from flywheel_core.workspace.git import Git, GitError
-from flywheel_core.workspace.ignores import personal_rules, read_rules
+from flywheel_core.workspace.gitignore import read_rules
+from flywheel_core.workspace.ignores import personal_rules
 from flywheel_core.workspace.site import Site
 
 
@@ -21,7 +21,7 @@ def exclusions(site: Site, hidden: Sequence[Path]) -> bytes:
     """The user's own ignore file, and a line for each hidden path."""
     own = "".join(map(read_rules, personal_rules(site, site.project.root)))
     lines = ("/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", name) for name in _names(site, hidden))
-    return os.fsencode("\n".join([native(own), *(line for line in lines if "\n" not in line), ""]))
+    return os.fsencode("\n".join([own, *(line for line in lines if "\n" not in line), ""]))
 
 
 class SkippingIndex:

@@ -3,7 +3,6 @@
 Git itself cannot be asked: a command may have rewritten the rules, and there may be no git.
 """
 
-import os
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -11,11 +10,9 @@ from typing import NamedTuple
 from flywheel_core.model.text import storable
 from flywheel_core.workspace.disk import child_of, parent_of
 from flywheel_core.workspace.git import Git, GitError
-from flywheel_core.workspace.gitignore import Matcher, gitignore_matcher
+from flywheel_core.workspace.gitignore import Matcher, gitignore_matcher, read_rules
 from flywheel_core.workspace.project import common_git_folder, git_folder
 from flywheel_core.workspace.site import Site
-
-_RULES_LIMIT = 1 << 20
 
 
 class _Rules(NamedTuple):
@@ -78,7 +75,9 @@ class Ignores:
             files.append(common_git_folder(repository) / "info" / "exclude")
             files += personal_rules(self._site, path)
         own = tuple(
-            (folder, gitignore_matcher(text)) for file in files if (text := read_rules(file))
+            (folder, gitignore_matcher(storable(text)))
+            for file in files
+            if (text := read_rules(file))
         )
         if above and not repository:
             return _Rules(above.top, own + above.matchers)
@@ -114,11 +113,3 @@ def personal_rules(site: Site, root: Path) -> list[Path]:
             return [home / named[2:] if home and named.startswith("~/") else root / named]
     base = env.get("XDG_CONFIG_HOME") or (home / ".config" if home else None)
     return [Path(base, "git", "ignore")] if base else []
-
-
-def read_rules(path: Path) -> str:
-    with suppress(OSError):
-        if os.path.isfile(path):
-            with path.open("rb") as file:
-                return storable(file.read(_RULES_LIMIT).decode("utf-8-sig", "surrogateescape"))
-    return ""

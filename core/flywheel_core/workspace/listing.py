@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from flywheel_core.model.errors import ToolError
 from flywheel_core.model.text import storable
 from flywheel_core.workspace.git import Git, GitError
-from flywheel_core.workspace.gitignore import Matcher, gitignore_matcher
+from flywheel_core.workspace.gitignore import Matcher, gitignore_matcher, read_rules
 
 if TYPE_CHECKING:
     from flywheel_core.workspace.project import Project
@@ -124,13 +124,8 @@ def _inherited(above: list[Path], folder: Path) -> _Ignores:
 
 def _with_own(folder: str, ignores: _Ignores) -> _Ignores:
     path = Path(folder, ".gitignore")
-    try:
-        if path.is_symlink() or not path.is_file():
-            return ignores
-        text = path.read_text("utf-8-sig", "surrogateescape")
-    except OSError:
-        return ignores
-    return ((len(folder), gitignore_matcher(text)), *ignores)
+    text = "" if os.path.islink(path) else read_rules(path)
+    return ((len(folder), gitignore_matcher(text)), *ignores) if text else ignores
 
 
 def _skipped(path: str, name: str, ignores: _Ignores) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from flywheel_core.config.home import user_folder
 from flywheel_core.model.actions import Target
 from flywheel_core.model.errors import ConfigError, ToolError
 from flywheel_core.model.text import native, one_line, storable
@@ -28,7 +29,7 @@ class Project(Struct, frozen=True):
     ) -> "Project":
         """The git root above `cwd`, unless that is the user's home or holds it; else `cwd`."""
         cwd = Path(os.path.realpath(cwd))
-        named_home = env.get("HOME") or env.get("USERPROFILE")
+        named_home = user_folder(env)
         home = Path(os.path.realpath(named_home)) if named_home else None
         root = next((folder for folder in (cwd, *cwd.parents) if git_folder(folder)), cwd)
         if home and home.is_relative_to(root):

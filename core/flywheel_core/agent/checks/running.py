@@ -20,7 +20,7 @@ from flywheel_core.gate.protected import protected
 from flywheel_core.model.actions import Action
 from flywheel_core.model.errors import ToolError
 from flywheel_core.model.text import native
-from flywheel_core.model.waiting import see_through, to_the_end
+from flywheel_core.model.waiting import to_the_end
 from flywheel_core.process.output import Output
 from flywheel_core.process.refusals import WRITE
 from flywheel_core.process.shell import Access
@@ -110,7 +110,7 @@ class Runner:
             built = () if rewrote else await self._keep_build_output(proposal)
             return replace(ran, rewrote=rewrote, built=built)
         finally:
-            await see_through(stage.discard())
+            await stage.discard()
 
     async def _keep_build_output(self, proposal: Proposal) -> tuple[str, ...]:
         proposal.narrow(lambda step: (step.ignored or step.quiet) and is_build_output(step.path))

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from flywheel_core.extensions.hooks.hook import EVENTS, Hook, Source
 from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.patterns import given_regex
 from flywheel_core.model.text import one_line
 
 MOST_HOOKS = 200
@@ -52,7 +53,7 @@ class HookReader(Struct, frozen=True):
         group = self._object(group, keys)
         matcher = self._text(group, "matcher", keys)
         try:
-            re.compile("" if matcher == "*" else matcher)
+            given_regex("" if matcher == "*" else matcher)
         except (re.error, RecursionError, OverflowError) as error:
             fault = f"the matcher is not a regular expression: {error}. Correct it."
             raise self._fault((*keys, "matcher"), fault) from None

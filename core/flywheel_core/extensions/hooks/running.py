@@ -3,7 +3,6 @@
 import asyncio
 import os
 import re
-import shutil
 import sys
 import tempfile
 from collections.abc import Mapping
@@ -11,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from flywheel_core.config.masking import Masker
+from flywheel_core.config.programs import find_shell
 from flywheel_core.extensions.hooks.hook import Hook
 from flywheel_core.model.errors import ToolError
 from flywheel_core.model.patterns import regex
@@ -99,14 +99,8 @@ def _start(hook: Hook, given: Path, answer: Path, project: Project, env: Mapping
         line = f'({text}) 2>&1 <"{given}" >>"{answer}"'
         argv = [command_line([env.get("COMSPEC", "cmd.exe"), "/d", "/s", "/c", line])]
     else:
-        words = [_shell(project, env), "-c", "--", *words] if hook.args is None else words
+        words = (
+            [find_shell(env, project.folders), "-c", "--", *words] if hook.args is None else words
+        )
         argv = ["/bin/sh", "-c", _REDIRECT, "hook", str(given), str(answer), *words]
     return Supervised(argv, env, project.root)
-
-
-def _shell(project: Project, env: Mapping[str, str]) -> str:
-    """Never one from the project, where a command could have put it."""
-    folders = filter(os.path.isabs, env.get("PATH", os.defpath).split(os.pathsep))
-    found = filter(None, (shutil.which(os.path.join(folder, "bash")) for folder in folders))
-    shells = (os.path.realpath(path) for path in found)
-    return next((shell for shell in shells if not project.resolve(shell).inside), "/bin/sh")

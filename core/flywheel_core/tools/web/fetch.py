@@ -22,6 +22,7 @@ from flywheel_core.model.patterns import regex
 from flywheel_core.model.text import one_line
 from flywheel_core.providers.http import proxy_for
 from flywheel_core.tools.base import Context, Outcome
+from flywheel_core.tools.helper import run_helper
 from flywheel_core.tools.web import transfer
 from flywheel_core.tools.web.addresses import Address, Reach, check_addresses, check_host, literal
 from flywheel_core.tools.web.transfer import MAX_BYTES, Received
@@ -179,23 +180,15 @@ def _decoded(body: bytes, charset: str | None) -> str:
 
 async def _markdown(page: Page, env: Mapping[str, str]) -> str:
     """In a process, which can be ended: some markup takes the parser minutes."""
-    charset = one_line(page.received.response.charset_encoding or "", 40)
-    pipe, script = asyncio.subprocess.PIPE, Path(__file__).with_name("markup.py")
-    process = await asyncio.create_subprocess_exec(
-        sys.executable, "-P", script, page.url, charset,
-        stdin=pipe, stdout=pipe, stderr=pipe, env=env,
-    )  # fmt: skip
+    received, script = page.received, str(Path(__file__).with_name("markup.py"))
+    charset = one_line(received.response.charset_encoding or "", 40)
+    # Half a character at the cut would make the parser doubt the charset of the whole page.
+    body = received.body.rstrip(bytes(range(128, 256))) if received.cut else received.body
     try:
         async with asyncio.timeout(CONVERT_SECONDS):
-            text, complaint = await process.communicate(page.received.body)
+            done = await run_helper([sys.executable, "-P", script, page.url, charset], body, env)
     except TimeoutError:
         raise ToolError(f"The page's HTML took over {CONVERT_SECONDS:g} s to read.") from None
-    finally:
-        if process.returncode is None:
-            with suppress(ProcessLookupError):
-                process.kill()
-            await process.communicate()
-    if process.returncode:
-        cause = complaint.decode(errors="replace").strip().rpartition("\n")[2]
-        raise ToolError(f"The page's HTML could not be read: {one_line(cause, 200)}")
-    return text.decode()
+    if done.exit_code:
+        raise ToolError(f"The page's HTML could not be read: {one_line(done.complaint, 200)}")
+    return done.output.decode()

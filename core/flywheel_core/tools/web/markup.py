@@ -7,7 +7,6 @@ from typing import Any
 from urllib.parse import urljoin
 
 from bs4 import BeautifulSoup, Tag
-from bs4.dammit import EncodingDetector
 from markdownify import MarkdownConverter
 
 MAX_DEPTH = 128
@@ -93,9 +92,9 @@ class _Converter(MarkdownConverter):
 
 
 def to_markdown(body: bytes, url: str, charset: str) -> str:
-    charset = charset or EncodingDetector.find_declared_encoding(body, is_html=True) or "utf-8"
-    html = body.decode(charset, "replace").removeprefix("\ufeff")
-    soup = _Soup(html, "html.parser", element_classes={Tag: _Tag})
+    # Python's parser gives up on the whole page at a marked section that it does not know.
+    body = re.sub(rb"<!\[(?!CDATA\[)", b"<!", body)
+    soup = _Soup(body, "html.parser", from_encoding=charset or None, element_classes={Tag: _Tag})
     base = soup.find("base", href=True)
     url = _link(url, str(base["href"])) or url if isinstance(base, Tag) else url
     for tag in soup.find_all(["a", "td", "th"]):

@@ -1,0 +1,27 @@
+"""Finding a program that will run outside the sandbox."""
+
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+
+def find_program(name: str, env: Mapping[str, str], shunned: Sequence[Path] = ()) -> str | None:
+    """Look on PATH, but not in `shunned`, the folders where a command could have put it.
+
+    A relative or empty entry of PATH is passed over, since it leads into the project.
+    """
+
+    def is_shunned(path: str) -> bool:
+        return any(map(Path(os.path.realpath(path)).is_relative_to, shunned))
+
+    for folder in filter(os.path.isabs, env.get("PATH", "").split(os.pathsep)):
+        if (found := shutil.which(os.path.join(folder, name))) and not is_shunned(found):
+            # Its own name is kept where that picks the program, as with BusyBox.
+            return os.path.realpath(found) if is_shunned(folder) else found
+    return None
+
+
+def find_shell(env: Mapping[str, str], shunned: Sequence[Path]) -> str:
+    bash = find_program("bash", {"PATH": os.defpath, **env}, shunned)
+    return os.path.realpath(bash) if bash else "/bin/sh"

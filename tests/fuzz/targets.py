@@ -1,0 +1,7 @@
+"""Every parser that Flywheel has of its own, by name."""
+
+from tests.fuzz.files import FILES
+from tests.fuzz.replies import REPLIES
+from tests.fuzz.texts import TEXTS
+
+TARGETS = FILES | REPLIES | TEXTS

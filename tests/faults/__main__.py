@@ -35,6 +35,7 @@ def main():
                     failed[name] += 1
                     print(f"FAILED ({chosen})", *complaints, sep="\n  ")
                     print(f"  replay: {parser.prog} {name} --seed {seed} --runs 1", flush=True)
+            print(f"Seed {seed} is done.", file=sys.stderr)
     finally:
         print(f"{'Kind':<28}{'Runs':>6}{'Failed':>8}{'CPU s':>8}")
         for name in runs:

@@ -138,7 +138,7 @@ def refusals(scene):
     scene.configure(scene.pick(WIRES[scene.seed % len(WIRES)]))
     rng = scene.rng
     bodies = (None, b"", b"<h1>Busy</h1>", b"\xff\0", b"[" * 100_000, b"null", {"error": [{}]})
-    waits = (0, 0, 0, "soon", -5, "1e999", "Thu, 01 Jan 1970 00:00:00 GMT", "1 Jan 99999 0:0 GMT")
+    waits = (0, 0, 0, "soon", -5, "9" * 400, "Thu, 01 Jan 1970 00:00:00 GMT", "1 Jan 99999 0:0 GMT")
 
     def refusal(wait):
         status = rng.choice((429, 429, 500, 502, 503, 529))
@@ -151,7 +151,7 @@ def refusals(scene):
     steps += {
         "recovers": [refusal(0)],
         "never recovers": [refusal(0) for _ in range(10)],
-        "asks for a year": [refusal(rng.choice((31_536_000, "9" * 400)))],
+        "asks for a year": [refusal(31_536_000)],
     }[ending]
     scene.script(steps)
     scene.ask(codes=(0,) if ending == "recovers" else (1,))

@@ -49,7 +49,7 @@ def test_a_bug_saves_the_session_and_says_how_to_resume(tmp_path, module, name):
         ended = scene.ask(codes=(1,))
         del scene.env["PYTHONPATH"]
         assert "Traceback" not in ended.said and "ZeroDivisionError" in ended.result["error"]
-        assert "--continue" in ended.errors and ended.result["session_id"]
+        assert "--continue" in ended.result["error"] and ended.result["session_id"]
 
     # The ledger verifies, the session resumes and undo works: the bug is the one complaint.
     assert about(play(bug, 0, tmp_path)[1]) == {"traceback"}

@@ -35,7 +35,7 @@ def audit_export(path: Path) -> tuple[Header, Audit]:
     try:
         first, _, lines = path.read_bytes().partition(b"\n")
         header = msgspec.json.decode(first, type=Header)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise SessionRefused(f"{path} is not a ledger export: {error}") from None
     if header.format != _FORMAT:
         raise SessionRefused(f"{path} has the format {header.format}, not {_FORMAT}.")

@@ -59,7 +59,7 @@ def read_meta(home: Path, session_id: str) -> Meta:
         meta = _decode_meta(read_small(path))
         if meta.id != session_id:
             raise ValueError("it is that of another session")
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         offer = f" To go on from a copy: flywheel --resume {session_id} --fork"
         raise SessionRefused(
             f"Session {session_id} has no readable seal: {path}: {error}."

@@ -13,6 +13,8 @@ from flywheel_core.behavior.check import Report, check, now
 from flywheel_core.behavior.compare import Divergence
 from flywheel_core.behavior.receipt import as_json, read_receipt, write_receipt
 from flywheel_core.behavior.scenario import load_scenarios
+from flywheel_core.behavior.side import CouldNotRun
+from flywheel_core.config.debug import unexpected
 from flywheel_core.config.home import find_home
 from flywheel_core.model.errors import ConfigError, FlywheelError
 from flywheel_core.model.text import count
@@ -67,10 +69,12 @@ def run(args: argparse.Namespace) -> int:
         seal = args.receipt and write_receipt(args.receipt, report, find_home(os.environ))
     except asyncio.CancelledError:
         return 130
-    except (FlywheelError, OSError) as error:
+    except Exception as error:
+        # Even a fault of the check's own must not exit with 1, which means DRIFT.
+        why = str(error) if isinstance(error, FlywheelError | OSError) else unexpected(error)
         if args.json:
-            print(as_json(Report(verdict="ERROR", notes=(str(error),), time=now())))
-        raise
+            print(as_json(Report(verdict="ERROR", notes=(why,), time=now())))
+        raise CouldNotRun(why) from None
     if args.json:
         print(as_json(report))
     else:

@@ -30,7 +30,9 @@ def first_divergence(scenario: str, one: Recording, other: Recording) -> Diverge
 
 def _difference(field: str, a: object, b: object) -> tuple[str, object, object] | None:
     if isinstance(a, dict) and isinstance(b, dict):
-        parts = [(f"{field}.{name}", a.get(name, UNSET), b.get(name, UNSET)) for name in a | b]
+        # A hash says less than the member beside it that it covers.
+        names = sorted(a | b, key=lambda name: name.endswith("sha256"))
+        parts = [(f"{field}.{name}", a.get(name, UNSET), b.get(name, UNSET)) for name in names]
         # Another order is other bytes, which a prompt cache misses.
         parts.append((f"{field}.(order)", ", ".join(a), ", ".join(b)))
     elif isinstance(a, list) and isinstance(b, list):

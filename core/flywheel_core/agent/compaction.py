@@ -34,6 +34,7 @@ _ENOUGH = 0.6
 _SUMMARY = 0.12
 _WORTHWHILE = 0.1
 """Folding less than this is not worth a reset of the prompt cache."""
+_FIRST_FOLDED = "Your first request no longer fits this model's window, so it was summarised too."
 
 
 async def compact_if_full(runtime: Runtime) -> None:
@@ -49,10 +50,22 @@ async def compact(
     context = runtime.state.context
     before = runtime.context_tokens
     # Where the provider counts more tokens than the estimate does, the budget shrinks to match.
-    room = int(budget * (context.tokens + runtime.preamble.tokens) / max(before, 1))
+    estimate = context.tokens + runtime.preamble.tokens
+    room, most = (tokens * estimate // max(before, 1) for tokens in (budget, runtime.budget))
     keep_from = _boundary(context.items, int(room * _KEPT))
     old = [entry for entry in context.items if entry.seq < keep_from]
+
+    def size(summary: str | None, keeps_first: bool = True) -> int:
+        items = context.folded(keep_from, summary, keeps_first)
+        return runtime.preamble.tokens + sum(item.tokens for item in items)
+
+    longest = " " * max(400, int(room * _SUMMARY * 4))
+    whole, without_first = size(longest), size(longest, keeps_first=False)
+    keeps_first = not most or whole <= most or whole - without_first < most * _WORTHWHILE
     foldable = sum(entry.tokens for entry in old if entry.seq)
+    if old and 0 < most < estimate:
+        # An earlier fold may have been made for a larger window.
+        foldable = max(foldable, estimate - (whole if keeps_first else without_first))
     forced = forced and any(entry.seq and not entry.aside for entry in old)
     if not foldable or (not forced and foldable < room * _WORTHWHILE):
         return None
@@ -65,23 +78,20 @@ async def compact(
         runtime.publish(Notice(refusal, "warning"))
         return None
 
-    def size(summary: str | None) -> int:
-        return runtime.preamble.tokens + sum(i.tokens for i in context.folded(keep_from, summary))
-
     receipt = runtime.ledger.entries[keep_from - 2].hash
     entry = Compacted(keep_from, None, before, size(None), receipt)
     if focus is not None or entry.tokens_after > room * _ENOUGH:
         with runtime.doing("Compacting"):
             reply = await _summarise(runtime, old, room, focus)
         written = "".join(part.text for part in reply.parts if isinstance(part, Text)).strip()
-        summary = clip(
-            written or "(The model wrote no summary.)", max(400, int(room * _SUMMARY * 4))
-        )
+        summary = clip(written or "(The model wrote no summary.)", len(longest))
         info = runtime.model
         entry = Compacted(
-            keep_from, summary, before, size(summary), receipt,
-            info.backend, info.model, reply.usage, info.local,
+            keep_from, summary, before, size(summary, keeps_first), receipt,
+            info.backend, info.model, reply.usage, info.local, keeps_first,
         )  # fmt: skip
+        if not keeps_first:
+            runtime.publish(Notice(_FIRST_FOLDED))
     runtime.ledger.append(entry)
     await runtime.fire("PostCompact", trigger, trigger=trigger, compact_summary=entry.summary or "")
     await runtime.fire("SessionStart", "compact", source="compact")

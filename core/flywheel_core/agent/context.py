@@ -103,7 +103,7 @@ class Context:
             case e.TodosSet():
                 self.todos = payload.todos
             case e.Compacted():
-                self._reset(self.folded(payload.keep_from, payload.summary))
+                self._reset(self.folded(payload.keep_from, payload.summary, payload.keeps_first))
                 if payload.summary is not None and not self._answered:
                     self._first_request = next(iter(self._current_request), None)
             case e.Erased():
@@ -116,7 +116,7 @@ class Context:
             case _:
                 pass
 
-    def folded(self, keep_from: int, summary: str | None) -> list[Item]:
+    def folded(self, keep_from: int, summary: str | None, keeps_first: bool = True) -> list[Item]:
         """The items as a compaction with these values would leave them."""
         kept = [entry for entry in self.items if entry.seq >= keep_from]
         if summary is None:
@@ -125,7 +125,7 @@ class Context:
         sections += self.told.values()
         current = [text for seq, text in self._current_request if seq < keep_from]
         # One that no model took may be too large for the window, and would block every later one.
-        first = self._first_request if self._answered else None
+        first = self._first_request if self._answered and keeps_first else None
         if first and first[0] < keep_from and first not in self._current_request:
             sections.append(f"## The user's first request\n{first[1]}")
         sections.append(f"## Summary of the folded messages\n{summary}")

@@ -171,6 +171,8 @@ class Compacted(BasePayload, frozen=True, tag="compaction"):
     model: str | None = None
     usage: Usage | None = None
     local: bool = False
+    keeps_first: bool = True
+    """False if the first request would not fit, and is left to the summary."""
 
 
 class Rewound(BasePayload, frozen=True, tag="rewind"):

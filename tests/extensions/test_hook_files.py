@@ -101,7 +101,8 @@ async def test_a_plugins_hook_finds_its_files_under_an_odd_folder(project, tmp_p
     env, events = clean_env(tmp_path / "user" / ".flywheel"), []
     place, ledger = Project.find(project, env), Ledger.begin(None, str(project))
     found = load_hooks(place, home, env, Settings(), False)
-    hooks = Hooks(found, ledger, place, home, env, Masker(env), events.append, lambda: "ask")
+    rest = Masker(env), events.append, lambda: "ask"
+    hooks = Hooks(lambda: found, ledger, place, home, env, *rest)
     answer = await hooks.fire("SessionStart", "startup")
     assert (answer.context, answer.blocked) == ("Hello\n\nHello", None)
     assert "cannot block here" in events[0].text and str(tmp_path) not in str(found.described)

@@ -16,7 +16,11 @@ from flywheel_core.model.messages import ToolCall
 from flywheel_core.model.served import Served
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
+    from flywheel_core.agent.options import Options
     from flywheel_core.agent.runtime import Runtime
+    from flywheel_core.config.loader import Loaded
     from flywheel_core.config.trust import Withheld
     from flywheel_core.ledger.ledger import Ledger
     from flywheel_core.mcp.definition import Definition
@@ -32,6 +36,18 @@ DIRECT_BYTES, DIRECT_TOOLS = 16_000, 30
 LOADED_BYTES, LOADED_TOOLS = 64_000, 60
 """Past this, the tools that were loaded longest ago make way."""
 MOST_RESOURCES, TEXT_LIMIT = 5, 64 * 1024
+
+
+def read_servers(options: Options, loaded: Loaded, root: Path, home: Path) -> Found | None:
+    """What the files define. This blocks."""
+    given = options.mcp_servers or loaded.settings.mcp_servers or loaded.withheld
+    files = (home / "mcp.json", home / "plugins", root / ".mcp.json", root / ".flywheel/mcp.json")
+    if not options.mcp or not (given or any(map(os.path.lexists, files))):
+        return None
+    from flywheel_core.mcp.sources import find_servers
+
+    trusted = options.trust_mcp or options.trust_project
+    return find_servers(root, home, options.env, trusted, options.mcp_servers)
 
 
 class Servers:
@@ -50,14 +66,13 @@ class Servers:
         self._history: list[Served] = []
 
     @property
-    def withheld(self) -> tuple[Withheld, ...]:
-        """The project's files that await trust, read afresh."""
-        found = self._find() if self._in_project() else None
-        return tuple(found.withheld) if found else ()
+    def withheld(self) -> Sequence[Withheld]:
+        """The project's files that await trust."""
+        return found.withheld if (found := self._runtime.setup.servers) else ()
 
     def start(self) -> None:
-        """Start what is configured and trusted now. Called again, it follows what changed."""
-        found = None if self._closed else self._find()
+        """Start what the set-up defines and trusts. Called again, it follows what changed."""
+        found = None if self._closed else self._runtime.setup.servers
         wanted = found.servers if found else {}
         for label, server in list(self.all.items()):
             if wanted.get(label) != server.definition:
@@ -165,22 +180,6 @@ class Servers:
     async def close(self) -> None:
         self._closed = True
         await asyncio.gather(*self._retired, *(server.stop() for server in self.all.values()))
-
-    def _in_project(self) -> bool:
-        root = self._runtime.project.root
-        return any(os.path.lexists(root / name) for name in (".mcp.json", ".flywheel/mcp.json"))
-
-    def _find(self) -> Found | None:
-        runtime = self._runtime
-        options, root, home = runtime.options, runtime.project.root, runtime.home
-        given = options.mcp_servers or runtime.settings.mcp_servers or runtime.setup.loaded.withheld
-        in_home = any(os.path.lexists(home / name) for name in ("mcp.json", "plugins"))
-        if not options.mcp or not (given or in_home or self._in_project()):
-            return None
-        from flywheel_core.mcp.sources import find_servers
-
-        trusted = options.trust_mcp or options.trust_project
-        return find_servers(root, home, runtime.env, trusted, options.mcp_servers)
 
     def _launch(self, definition: Definition) -> Server:
         from flywheel_core.mcp.host import Host

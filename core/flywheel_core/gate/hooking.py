@@ -58,7 +58,7 @@ def said(reply: Reply, did: str) -> str:
 class Hooks:
     def __init__(
         self,
-        hook_set: HookSet,
+        hook_set: Callable[[], HookSet],
         ledger: Ledger,
         project: Project,
         home: Path,
@@ -67,10 +67,14 @@ class Hooks:
         publish: Publish,
         mode: Callable[[], Mode],
     ) -> None:
-        self.set = hook_set
+        self._hook_set = hook_set
         self._ledger, self._project, self._home, self._env = ledger, project, home, env
         self._masker, self._publish, self._mode = masker, publish, mode
         self._room = asyncio.Semaphore(_AT_ONCE)
+
+    @property
+    def set(self) -> HookSet:
+        return self._hook_set()
 
     def of(self, event: str, wanted: Callable[[Hook], bool]) -> list[Hook]:
         """A hook that several files give alike runs once."""

@@ -30,7 +30,7 @@ from flywheel_core.model.text import storable
 from flywheel_core.model.views import CommandInfo, Job, Status
 from flywheel_core.session import opening
 from flywheel_core.session.prompts import PromptHistory
-from flywheel_core.session.upkeep import refresh_settings, watch_files
+from flywheel_core.session.upkeep import Stamps, follow_settings, refresh_settings, watch_files
 
 if TYPE_CHECKING:
     from flywheel_core.agent.loop import Turn
@@ -61,6 +61,10 @@ class Session:
         self._published: Status | None = None
         self.moved = asyncio.Event()
         self.paths: PathIndex | None = None
+        self.stamps: Stamps = []
+        """Of the files that configure the session, when they were last read."""
+        self.model_declined: object = None
+        """The saved choice of model that the user was told this conversation does not follow."""
         self.runtime: Runtime = opening.open_runtime(self, options)
         """The machinery, for slash commands. Front ends have no need of it."""
         self.branch = self.runtime.project.branch()
@@ -159,11 +163,16 @@ class Session:
 
         async def run_turn() -> Result:
             await refresh_settings(self)
+            # Another Flywheel may have died in this folder since this one started.
+            for warning in await self.runtime.workspace.recover():
+                self.publish(Notice(warning, "warning"))
+            following = asyncio.ensure_future(follow_settings(self))
             self._turn = turn = Turn(self.runtime, self._queue)
             self.runtime.policy.read_only = read_only
             try:
                 return await turn.run(UserRequest(text, tuple(attachments), tuple(snippets)))
             finally:
+                following.cancel()
                 self._turn, self.runtime.policy.read_only = None, False
 
         result = await self.exclusively("Starting", run_turn())
@@ -172,14 +181,19 @@ class Session:
         self.branch = self.runtime.project.branch()
         if result:
             self.conclude(result)
-        if self._queue and (result is None or result.status != "done"):
-            self.publish(Notice("Not sent: " + " / ".join(self._queue), "warning"))
-            self._queue.clear()
+        if result and result.status != "done":
+            self._drop_queue()
         if result and result.status == "done" and self.status.mode == "plan" and not read_only:
             from flywheel_core.slash.modes import offer_plan
 
             return await offer_plan(self, result) or result
         return result
+
+    def _drop_queue(self) -> None:
+        """What was typed meanwhile counted on work that did not succeed."""
+        if self._queue:
+            self.publish(Notice("Not sent: " + " / ".join(self._queue), "warning"))
+            self._queue.clear()
 
     def conclude(self, result: Result) -> None:
         """Show how a turn or /verify ended, and make it what `submit` returns."""
@@ -213,6 +227,8 @@ class Session:
             raise
         finally:
             self._work = None
+            if not task.done() or task.cancelled() or task.exception():
+                self._drop_queue()
         if task.cancelled():
             self.publish(Notice("Interrupted."))
             return None
@@ -236,6 +252,10 @@ class Session:
     @property
     def busy(self) -> bool:
         return self._work is not None
+
+    @property
+    def in_turn(self) -> bool:
+        return self._turn is not None
 
     def interrupt(self) -> bool:
         """What Esc does: skip the checks that are running, or else stop the work in hand."""

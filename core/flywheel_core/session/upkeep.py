@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import asyncio
-from contextlib import suppress
-from importlib import import_module
+import os
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
+from flywheel_core.agent.link import CONNECTION_SETTINGS
+from flywheel_core.config.settings import CONNECTION
+from flywheel_core.extensions.claude_names import CLAUDE_SETTINGS
 from flywheel_core.model.errors import ConfigError
 from flywheel_core.model.events import FilesChanged, Notice, SettingsChanged
 
 if TYPE_CHECKING:
+    from flywheel_core.agent.runtime import Runtime
+    from flywheel_core.agent.setup import Setup
     from flywheel_core.session.session import Session
 
 _FIXED_AT_START = {
@@ -19,17 +25,26 @@ _FIXED_AT_START = {
     "add_dirs": "addDirs",
     "memory": "memory",
 }
+_FIXED_FOR_A_TURN = (*CONNECTION_SETTINGS, "from_home", "max_turns")
+_LOOK_EVERY_SECONDS = 0.25
+
+Stamps = list[tuple[int, int, int] | None]
 
 
 async def refresh_settings(session: Session) -> None:
-    """Read the settings, rules and hooks again. A broken file leaves the last good values."""
+    """Read the settings, rules, hooks and servers again. A broken file leaves the last good."""
     runtime = session.runtime
+
+    def read() -> Setup:
+        session.stamps = _stamps(runtime)
+        return runtime.read_setup()
+
     try:
-        setup = await asyncio.to_thread(runtime.read_setup)
+        setup = await asyncio.to_thread(read)
     except ConfigError as error:
         session.publish(Notice(f"{error} The last good settings stay in force.", "warning"))
         return
-    before = runtime.setup
+    before, setup = runtime.setup, _holding(session, setup)
     runtime.use(setup)
     runtime.servers.start()
     for warning in setup.warnings:
@@ -50,6 +65,51 @@ async def refresh_settings(session: Session) -> None:
     session.publish_status()
 
 
+def _holding(session: Session, setup: Setup) -> Setup:
+    """Keep the present value of each setting that must not change under the work in hand."""
+    old, new = session.settings, setup.loaded.settings
+    held = _FIXED_FOR_A_TURN if session.in_turn else ()
+    named = (new.provider, new.model, new.base_url)
+    # /model in another Flywheel saves its choice, and must not send this conversation there.
+    if named != (old.provider, old.model, old.base_url) and session.runtime.state.latest("reply"):
+        held += ("provider", *CONNECTION, "from_home")
+        if named != session.model_declined:
+            session.model_declined = named
+            stays = "The settings name another model now. This conversation stays with its own"
+            session.publish(Notice(f"{stays}; /model or /provider switches."))
+    settings = replace(new, **{name: getattr(old, name) for name in held})
+    return replace(setup, loaded=replace(setup.loaded, settings=settings))
+
+
+async def follow_settings(session: Session) -> None:
+    """Apply each save, until cancelled.
+
+    Looking is surer than a watch here: a file may be a link, and its folder may not exist yet.
+    """
+    last: Stamps = []
+    while True:
+        await asyncio.sleep(_LOOK_EVERY_SECONDS)
+        now = await asyncio.to_thread(_stamps, session.runtime)
+        # A file is empty for a moment while some editors save it, and /model saves one itself.
+        if now == last != session.stamps and (session.in_turn or not session.busy):
+            await refresh_settings(session)
+        last = now
+
+
+def _stamps(runtime: Runtime) -> Stamps:
+    root, names = runtime.project.root, ("permissions.json", "hooks.json", "mcp.json")
+    files = [folder / name for folder in (runtime.home, root / ".flywheel") for name in names]
+    files += (*runtime.loaded.files, *(root / name for name in (*CLAUDE_SETTINGS, ".mcp.json")))
+    stamps: Stamps = []
+    for file in files:
+        try:
+            found = os.stat(file)
+            stamps.append((found.st_ino, found.st_size, found.st_mtime_ns))
+        except OSError:
+            stamps.append(None)
+    return stamps
+
+
 async def watch_files(session: Session) -> None:
     def project_changed() -> None:
         if session.paths:
@@ -63,7 +123,7 @@ async def watch_files(session: Session) -> None:
         session.moved.clear()
         watchers = [
             asyncio.ensure_future(session.runtime.workspace.watch(project_changed)),
-            asyncio.ensure_future(_watch_settings(session)),
+            asyncio.ensure_future(follow_settings(session)),
         ]
         try:
             await session.moved.wait()
@@ -71,24 +131,3 @@ async def watch_files(session: Session) -> None:
             for watcher in watchers:
                 watcher.cancel()
             await asyncio.gather(*watchers, return_exceptions=True)
-
-
-async def _watch_settings(session: Session) -> None:
-    runtime = session.runtime
-    watchfiles = await asyncio.to_thread(import_module, "watchfiles")
-    rules = [
-        folder / "permissions.json" for folder in (runtime.home, runtime.project.root / ".flywheel")
-    ]
-    files = {*runtime.setup.loaded.files, *rules}
-    names = {file.name for file in files}
-    # Editors save by renaming, so the folders are watched and not the files.
-    folders = {file.parent for file in files if file.parent.is_dir()}
-    # Without a watch, a save still counts from the next turn.
-    with suppress(OSError):
-        async for _ in watchfiles.awatch(
-            *folders,
-            watch_filter=lambda _, path: path.replace("\\", "/").rpartition("/")[2] in names,
-            recursive=False,
-            step=200,
-        ):
-            await refresh_settings(session)

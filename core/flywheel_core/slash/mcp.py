@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from flywheel_core.model.errors import ConfigError
 from flywheel_core.model.text import one_line
 from flywheel_core.model.views import Table, View
+from flywheel_core.session.upkeep import refresh_settings
 from flywheel_core.slash.command import command, words
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ async def mcp(session: Session, arguments: str) -> View | str:
     servers, masker = session.runtime.servers, session.runtime.masker
     if not session.runtime.options.mcp:
         return "MCP servers are off in this session (--no-mcp)."
-    servers.start()  # One may have been added or trusted since.
+    await refresh_settings(session)  # One may have been added or trusted since.
     match words(arguments):
         case [] if not (servers.all or servers.untrusted):
             return NONE

@@ -11,6 +11,7 @@ from flywheel_core.agent.loop import Turn
 from flywheel_core.agent.preamble import assemble, current_preamble
 from flywheel_core.agent.requests import UserRequest
 from flywheel_core.agent.runtime import Runtime
+from flywheel_core.agent.setup import Setup
 from flywheel_core.config.settings import Settings
 from flywheel_core.extensions.agents import Agent
 from flywheel_core.extensions.claude_names import MODEL_ALIASES
@@ -50,7 +51,7 @@ class Child(Runtime):
     ) -> None:
         # These are shared, and are the parent's to close.
         self.options, self.env, self.flags = parent.options, parent.env, parent.flags
-        self.home, self.project, self.setup = parent.home, parent.project, parent.setup
+        self.home, self.project = parent.home, parent.project
         self.masker, self.notes, self.link = parent.masker, parent.notes, parent.link
         self.workspace, self.shell, self.jobs = parent.workspace, parent.shell, parent.jobs
         self.servers, self.shared_memory = parent.servers, parent.shared_memory
@@ -65,6 +66,10 @@ class Child(Runtime):
         self.gate = SubagentGate(
             parent.gate, call_id, agent.name, self.policy, ledger, self.asker, self.hooks
         )
+
+    @property
+    def setup(self) -> Setup:  # type: ignore[override]
+        return self.parent.setup
 
     @property
     def settings(self) -> Settings:

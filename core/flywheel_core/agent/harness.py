@@ -51,6 +51,7 @@ def harness_settings(runtime: Runtime) -> Json:
         "effort": settings.effort,
         "prompt_cache": settings.enable_prompt_cache,
         "tool_calls": settings.tool_calls,
+        "tool_calls_in_use": info.calls,
         "local_only": settings.local_only,
         "backend_preference": settings.provider,
         "backend": info.backend,

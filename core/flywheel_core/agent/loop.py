@@ -14,7 +14,7 @@ from flywheel_core.agent.compaction import compact, compact_if_full
 from flywheel_core.agent.ending import end_turn
 from flywheel_core.agent.lean import after_failures
 from flywheel_core.agent.repeats import Repeats
-from flywheel_core.agent.requests import UserRequest, record_request
+from flywheel_core.agent.requests import Blocked, UserRequest, record_request
 from flywheel_core.agent.runtime import Runtime
 from flywheel_core.config.debug import unexpected
 from flywheel_core.model.entries import Replied, Told, TurnStatus
@@ -74,13 +74,23 @@ class Turn:
         if schema := self._runtime.options.answer_schema:
             self._runtime.ledger.append(Told(self._runtime.masker.mask(schema.instruction)))
 
+    async def _take_queued(self) -> bool:
+        """True if any message joined the turn. One that a hook blocks does not end it."""
+        joined = False
+        while self._queue:
+            try:
+                await record_request(self._runtime, UserRequest(self._queue[0]), queued=True)
+                joined = True
+            except Blocked as refusal:
+                self._runtime.publish(Notice(str(refusal), "warning"))
+            del self._queue[0]
+        return joined
+
     async def _work(self) -> None:
         runtime = self._runtime
         while True:
             await self._check_step_limit()
-            while self._queue:
-                await record_request(runtime, UserRequest(self._queue[0]), queued=True)
-                del self._queue[0]
+            await self._take_queued()
             await runtime.begin_step()
             await compact_if_full(runtime)
             reply = await self._ask_model()
@@ -92,7 +102,11 @@ class Turn:
                     None, (nudge, after_failures(results, runtime.ledger.entries))
                 ):
                     runtime.ledger.append(Told(advice))
-            elif self._is_answer(reply) and not self._queue and await self._may_end(reply):
+            elif (
+                self._is_answer(reply)
+                and not await self._take_queued()
+                and await self._may_end(reply)
+            ):
                 return
 
     async def _may_end(self, reply: Replied) -> bool:
@@ -132,7 +146,7 @@ class Turn:
             self._runtime.publish(Notice(answer.blocked))
             self._runtime.ledger.append(Told(answer.blocked))
             return False
-        return not self._queue
+        return not await self._take_queued()
 
     async def _check_step_limit(self) -> None:
         if self._steps < self._step_limit:
@@ -163,7 +177,10 @@ class Turn:
                 replied((Text("".join(self._streamed)),), "interrupted", None)
             raise
         self._steps += 1
-        return replied(done.parts, done.stop, done.usage)
+        reply = replied(done.parts, done.stop, done.usage)
+        if runtime.model.calls != info.calls:
+            runtime.record_harness()  # The turn may end with this reply.
+        return reply
 
     async def _complete(self) -> Completion:
         runtime, preamble, overflows = self._runtime, self._runtime.preamble, 0

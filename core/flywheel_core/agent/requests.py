@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from flywheel_core.agent.runtime import Runtime
 from flywheel_core.model.actions import Action, Target
-from flywheel_core.model.entries import Attachment, UserSaid
+from flywheel_core.model.entries import Attachment, Told, UserSaid
 from flywheel_core.model.errors import FlywheelError
 from flywheel_core.model.events import Notice
 from flywheel_core.model.messages import ToolCall
@@ -18,16 +18,23 @@ class UserRequest(Struct, frozen=True):
     """A custom command's shell snippets, which run as the first calls of its turn."""
 
 
+class Blocked(FlywheelError):
+    """A hook kept the user's words from the model."""
+
+
 async def record_request(runtime: Runtime, request: UserRequest, queued: bool = False) -> None:
-    """Raises FlywheelError if a hook blocks it."""
+    """Raises Blocked if a hook refuses it, and FlywheelError if one ends the turn."""
     runtime.gate.user_spoke()
     text = runtime.masker.mask(storable(request.text))
-    answer = await runtime.fire("UserPromptSubmit", prompt=text)
+    answer = await runtime.hooks.fire("UserPromptSubmit", prompt=text)
     if refusal := answer.blocked or answer.stop:
         await runtime.ledger.save()
-        raise FlywheelError(refusal)
+        raise FlywheelError(refusal) if answer.stop else Blocked(refusal)
     files = (*request.attachments, *(await _mentioned(runtime, text) if "@" in text else ()))
     runtime.ledger.append(UserSaid(text, files, queued))
+    if answer.context:
+        # After the request, so that a rewind takes the two back together.
+        runtime.ledger.append(Told(answer.context))
     if not runtime.ledger.saved:
         await runtime.ledger.save()
     if request.snippets:

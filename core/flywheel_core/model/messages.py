@@ -104,6 +104,8 @@ class ModelInfo(Struct, frozen=True):
     """The context window in tokens, where it is known."""
     local: bool = False
     scripted: bool = False
+    calls: str = "auto"
+    """The form in which it calls tools now, which Flywheel changes if that keeps failing."""
 
     @property
     def label(self) -> str:

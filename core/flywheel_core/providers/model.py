@@ -61,7 +61,7 @@ class Model:
         env: Mapping[str, str],
         advice: Callable[[ModelFault], str],
     ) -> None:
-        self.info = info
+        self.info = replace(info, calls=profile.calls)
         self._source = source
         self._profile = profile
         self._repair = Repair(info, profile.quirks)
@@ -155,6 +155,7 @@ class Model:
 
     def _learn(self, quirk: Quirk) -> None:
         self._profile = replace(self._profile, quirks=self._profile.quirks | {quirk}, encoded={})
+        self.info = replace(self.info, calls=self._profile.calls)
         self._repair = Repair(self.info, self._profile.quirks)
         if quirk in _WORTH_SAYING:
             self._untold.append(quirk)

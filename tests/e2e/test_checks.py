@@ -292,7 +292,7 @@ def test_a_subagents_changes_are_checked_once_in_a_folder_without_git(agent):
 
     assert [check["verdict"] for check in checks_of(agent, result)] == ["failed", "passed"]
     assert "1:bad" in agent.sent() and result["provenance"]["verified"]
-    assert result["provenance"]["observed"][1].startswith("subagent worker ran 1 command")
+    assert result["provenance"]["observed"][1].startswith("subagent worker ran `echo bad >a.txt`")
 
 
 async def test_one_question_covers_the_detected_checks_for_the_session(agent):

@@ -10,13 +10,16 @@ from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
 
-from flywheel_core.config.home import private_dir, write_private
+from msgspec.structs import replace
+
+from flywheel_core.config.home import private_dir, remedy, write_private
 from flywheel_core.ledger import store
 from flywheel_core.ledger.audit import audit_ledger
 from flywheel_core.ledger.chain import link, read_chain, relink, unexplained_erasures
 from flywheel_core.ledger.seal import own_public_key, sign
-from flywheel_core.ledger.subagents import audit_subagents, subagent_runs
+from flywheel_core.ledger.subagents import audit_run, audit_subagents, subagent_runs
 from flywheel_core.model import entries as e
+from flywheel_core.model.delegated import Delegated
 from flywheel_core.model.errors import SessionRefused, StorageError
 from flywheel_core.model.text import one_line
 from flywheel_core.version import VERSION
@@ -62,11 +65,22 @@ class Ledger:
             self.unsaved_subagents[number] = child
         return number, child
 
+    async def read_subagent(self, home: Path, run: Delegated) -> tuple[list[e.Entry], str]:
+        """A run's entries, and the state of their chain."""
+        if unsaved := self.unsaved_subagents.get(run.number):
+            return list(unsaved.entries), await unsaved.verify()
+        audit = await asyncio.to_thread(audit_run, home, self.id, run)
+        return audit.entries, str(audit)
+
     @classmethod
     def fork(cls, home: Path | None, root: str, parent: str, entries: list[e.Entry]) -> Ledger:
         """A new session that starts with a copy of `entries`, under the same numbers."""
         ledger = cls.begin(home, root, parent)
         for entry in entries[1:]:
+            if isinstance(fold := entry.payload, e.Compacted) and 1 < fold.keep_from <= entry.seq:
+                # A receipt names an entry by its hash, which is another in this chain.
+                receipt = ledger.entries[fold.keep_from - 2].hash
+                entry = replace(entry, payload=replace(fold, folded_sha256=receipt))
             ledger._take(*relink(ledger.entries[-1], entry))
         if erased := unexplained_erasures(ledger.entries, len(ledger.entries)):
             ledger.append(e.Erased(tuple(erased), f"erased in session {parent}"))
@@ -259,5 +273,5 @@ def _storing(place: Path | None) -> Iterator[None]:
     except OSError as error:
         raise StorageError(
             f"The session cannot be recorded in {place}: {error.strerror or error}. Nothing runs "
-            "off the record. Free some space or fix the folder, or start with --no-save."
+            f"off the record. {remedy(error)}, or start with --no-save."
         ) from None

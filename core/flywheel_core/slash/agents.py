@@ -6,10 +6,9 @@ import asyncio
 from typing import TYPE_CHECKING
 
 from flywheel_core.extensions.agents import Agent, load_agents
-from flywheel_core.ledger.subagents import audit_run, subagent_runs
+from flywheel_core.ledger.subagents import subagent_runs
 from flywheel_core.model.delegated import Delegated
 from flywheel_core.model.describe import describe_entry
-from flywheel_core.model.entries import Entry
 from flywheel_core.model.errors import ConfigError
 from flywheel_core.model.text import one_line
 from flywheel_core.model.views import Table, View
@@ -31,7 +30,7 @@ async def agents(session: Session, text: str) -> View | str:
     if len(asked) > 2:
         raise ConfigError("Give a run's number, and perhaps an entry's: /agents N [ENTRY]")
     run = runs[number(asked[0], len(runs), "subagent run") - 1]
-    entries, chain = await run_ledger(session, run)
+    entries, chain = await session.runtime.ledger.read_subagent(session.runtime.home, run)
     if len(asked) == 2:
         return entry_detail(entries[number(asked[1], len(entries), "entry") - 1])
     rows = tuple((str(x.seq), x.kind, describe_entry(x)) for x in entries[-_MOST_ROWS:])
@@ -39,15 +38,6 @@ async def agents(session: Session, text: str) -> View | str:
     footer = f"{part}{chain}. /agents {run.number} ENTRY shows one in full."
     title = f"Ledger of subagent {run.number} ({run.name})"
     return Table(title, ("Entry", "Kind", "What"), rows, footer)
-
-
-async def run_ledger(session: Session, run: Delegated) -> tuple[list[Entry], str]:
-    """Its entries, and the state of their chain."""
-    runtime = session.runtime
-    if unsaved := runtime.ledger.unsaved_subagents.get(run.number):
-        return list(unsaved.entries), await unsaved.verify()
-    audit = await asyncio.to_thread(audit_run, runtime.home, runtime.ledger.id, run)
-    return audit.entries, str(audit)
 
 
 async def _overview(session: Session, runs: list[Delegated]) -> View:

@@ -20,7 +20,6 @@ from flywheel_core.model.questions import Choice, Question
 from flywheel_core.model.text import count, one_line
 from flywheel_core.model.views import Table, View
 from flywheel_core.session.upkeep import refresh_settings
-from flywheel_core.slash.agents import run_ledger
 from flywheel_core.slash.command import command, one_of
 
 if TYPE_CHECKING:
@@ -49,7 +48,7 @@ async def hooks(session: Session, text: str) -> View | str:
     entries = list(session.entries)
     # A hook on a subagent's call is on that subagent's record.
     for delegated in subagent_runs(session.entries):
-        entries += (await run_ledger(session, delegated))[0]
+        entries += (await runtime.ledger.read_subagent(runtime.home, delegated))[0]
     last = {
         (run.event, run.command): run.outcome.replace("_", " ")
         for entry in sorted(entries, key=lambda entry: entry.time)

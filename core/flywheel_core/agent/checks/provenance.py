@@ -59,7 +59,10 @@ async def provenance(
 
     verified = [check for check in checks if holds(check)]
     others = [check for check in checks if not holds(check)]
-    observed = [*_writes(runtime, first), *_runs(payloads), *map(sentence, others)]
+    runs = await _runs(runtime, payloads)
+    if len(runs) > _MOST_RUNS:
+        runs = [f"ran {count(len(runs) - _MOST_RUNS, 'earlier call')}", *runs[-_MOST_RUNS:]]
+    observed = [*_writes(runtime, first), *runs, *map(sentence, others)]
     reasons: dict[str, list[str]] = {}
     for path in changed:
         if why := _doubt(path, verified, others, runtime.settings.verify_mode == "off"):
@@ -107,7 +110,7 @@ def _writes(runtime: Runtime, first: int) -> Iterator[str]:
         yield f"{verb} {few(paths, _MOST_PATHS)}"
 
 
-def _runs(payloads: Sequence[e.Payload | None]) -> list[str]:
+async def _runs(runtime: Runtime, payloads: Sequence[e.Payload | None]) -> list[str]:
     """Commands and calls to the outside that the gate let through, with how each ended."""
     allowed: dict[str, str] = {}
     lines = []
@@ -123,11 +126,11 @@ def _runs(payloads: Sequence[e.Payload | None]) -> list[str]:
             case e.Returned() if payload.call_id in allowed:
                 ending = one_line(payload.brief, 60) or ("failed" if payload.is_error else "done")
                 lines.append(f"{allowed.pop(payload.call_id)} ({ending})")
-            case Delegated(number=number, name=name, runs=runs) if runs:
-                what = count(runs, "command or outside call", "commands or outside calls")
-                lines.append(f"subagent {name} ran {what} (/agents {number})")
+            case Delegated() if payload.runs:
+                entries, chain = await runtime.ledger.read_subagent(runtime.home, payload)
+                own = await _runs(runtime, [entry.payload for entry in entries])
+                unread = f"ran {count(payload.runs, 'call')} ({chain})"
+                lines += (f"subagent {payload.name} {line}" for line in own or [unread])
             case _:
                 pass
-    if len(lines) <= _MOST_RUNS:
-        return lines
-    return [f"ran {count(len(lines) - _MOST_RUNS, 'earlier call')}", *lines[-_MOST_RUNS:]]
+    return lines

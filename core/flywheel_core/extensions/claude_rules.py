@@ -7,7 +7,7 @@ from typing import Literal
 from flywheel_core.config.jsonc import Document
 from flywheel_core.extensions.claude_names import our_tools
 from flywheel_core.model.errors import ConfigError
-from flywheel_core.model.text import one_line
+from flywheel_core.model.text import count, one_line
 
 RuleVerdict = Literal["allow", "ask", "deny"]
 VERDICTS: tuple[RuleVerdict, ...] = ("deny", "ask", "allow")
@@ -15,6 +15,7 @@ VERDICTS: tuple[RuleVerdict, ...] = ("deny", "ask", "allow")
 _RULE = re.compile(r"([\w*.-]+)\s*(?:\((.*)\))?", re.DOTALL)
 _READERS = ("read_file", "outline", "list_dir", "glob", "grep")
 _WRITERS = ("write_file", "edit_file")
+_NAMED = 5
 
 
 class NoEqual(Exception):
@@ -28,6 +29,7 @@ def claude_rules(
     section = document.data.get("permissions") or {}
     if not isinstance(section, dict):
         raise ConfigError(f'{document.where("permissions")}: expected {{"deny": [...]}}.')
+    left_out: list[str] = []
     for verdict in VERDICTS:
         for key in (key for key in section if key.lower() == verdict):
             texts = section[key] or []
@@ -41,12 +43,20 @@ def claude_rules(
                     yield from ((verdict, ours) for ours in translate(text, verdict, base))
                 except (NoEqual, ValueError) as why:
                     if verdict == "allow":  # Without it, Flywheel only asks more.
+                        reason = str(why).rstrip(".") if isinstance(why, NoEqual) else "malformed"
+                        left_out.append(f'"{one_line(text, 80)}" ({reason})')
                         continue
                     place = document.where("permissions", key, index)
                     said = f'{place}: the {verdict} rule "{one_line(text)}"'
                     if isinstance(why, ValueError):
                         raise ConfigError(f"{said} {why}") from None
                     notices.append(f"{said} has no effect: {why}")
+    if left_out:
+        more = f" and {len(left_out) - _NAMED:,} more" if len(left_out) > _NAMED else ""
+        notices.append(
+            f"{document.where('permissions')}: left out {count(len(left_out), 'allow rule')}, so "
+            f"Flywheel may ask more: {', '.join(left_out[:_NAMED])}{more}."
+        )
 
 
 def translate(text: str, verdict: RuleVerdict, base: str = ".") -> tuple[str, ...]:

@@ -28,7 +28,7 @@ from flywheel_core.gate.simple import simple_commands
 from flywheel_core.gate.syntax import might_say
 from flywheel_core.model.actions import Action
 from flywheel_core.model.text import native, one_line, storable
-from flywheel_core.workspace.project import Project
+from flywheel_core.workspace.project import Project, common_git_folder, git_folder
 
 __all__ = [
     "HARMLESS",
@@ -49,7 +49,7 @@ class Rules:
     untrusted: tuple[Withheld, ...] = ()
     """The project's allow rules, by file, while they are not trusted."""
     notices: tuple[str, ...] = ()
-    """Claude Code's deny and ask rules that mean nothing here."""
+    """Claude Code's rules that mean nothing here."""
 
     def with_rules(self, *rules: Rule) -> "Rules":
         return replace(self, all=(*self.all, *rules))
@@ -215,9 +215,32 @@ def load_rules(project: Project, home: Path, env: Mapping[str, str], trust_proje
             untrusted.append(Withheld(file.path, file.sha256, lines))
             listed = [(verdict, text) for verdict, text in listed if verdict != "allow"]
         rules += [Rule(verdict, text, source, False) for verdict, text in listed]
+    if main := _main_checkout(project.root):
+        rules += (
+            rule for rule in _left_behind(main, project, home, own) if rule.verdict != "allow"
+        )
     user = project.user_home or user_folder(env)
     places = Places(_spell(project.root), _spell(project.cwd), _spell(user) if user else None)
     return Rules(tuple(rules), places, tuple(untrusted), tuple(notices))
+
+
+def _main_checkout(root: Path) -> Path | None:
+    """The checkout that this one says it is a linked worktree of."""
+    if (own := git_folder(root)) is None or (common := common_git_folder(own)) == own:
+        return None
+    return common.parent if common.name == ".git" and common.parent != root else None
+
+
+def _left_behind(main: Path, project: Project, home: Path, own: Document | None) -> Iterator[Rule]:
+    """The rules of a worktree's main checkout that git did not bring along."""
+    if own:
+        source = storable(f"{own.path} (for {main})")
+        for verdict in VERDICTS:
+            for text in rule_texts(own, verdict, main):
+                yield Rule(verdict, text, source, from_home=True, for_project=True)
+    for name, file, listed in _shared_rules(main, home, []):
+        if not (project.root / name).exists():
+            yield from (Rule(v, text, storable(str(file.path)), False) for v, text in listed)
 
 
 def _shared_rules(

@@ -21,6 +21,7 @@ from flywheel_core.model.errors import ToolError
 from flywheel_core.model.messages import ToolCall
 from flywheel_core.model.questions import Asker
 from flywheel_core.model.text import clip
+from flywheel_core.model.waiting import see_through
 from flywheel_core.tools.base import AnyTool, Context, Outcome, Prepared
 from flywheel_core.workspace.project import Project
 from flywheel_core.workspace.proposal import Proposal
@@ -144,8 +145,13 @@ class Gate:
         from flywheel_core.gate.touch_up import TouchUp
 
         touch_up = await TouchUp.begin(workspace, action.targets[0])
-        await self._hooks.report(hooks, call, outcome, heard)
-        if await touch_up.adopt(lambda change: self._commit(change, "tool", call.id)):
+        try:
+            await self._hooks.report(hooks, call, outcome, heard)
+        finally:
+            # After an interrupt too, or undo would take the hook's work for the user's.
+            adopt = touch_up.adopt(lambda change: self._commit(change, "tool", call.id))
+            adopted = await see_through(adopt)
+        if adopted:
             heard.context[f"A hook then changed {action.targets[0].path}. Read it again."] = None
         return outcome
 

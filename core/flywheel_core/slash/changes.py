@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ from flywheel_core.model.changes import ChangeSet, DiffScope
 from flywheel_core.model.describe import describe_changes
 from flywheel_core.model.entries import Cause, Told
 from flywheel_core.model.errors import ConfigError, FlywheelError
-from flywheel_core.model.events import FilesChanged
+from flywheel_core.model.events import FilesChanged, Notice
 from flywheel_core.model.questions import Choice, Question
 from flywheel_core.model.text import count
 from flywheel_core.model.views import Diff, View
@@ -111,9 +112,19 @@ async def _overwrites(session: Session, conflicts: Sequence[str], cause: Cause) 
 async def _apply(
     session: Session, proposal: Proposal, cause: Cause, reverses: tuple[int, ...]
 ) -> str:
+    try:
+        # An undo with nothing left to do is recorded too, so that the next one goes further back.
+        await commit(session.runtime.ledger, proposal, cause, reverses=reverses)
+    except asyncio.CancelledError:
+        if proposal.applied:
+            session.publish(Notice(f"Too late to stop. {_announce(session, proposal, cause)}"))
+        raise
+    return _announce(session, proposal, cause)
+
+
+def _announce(session: Session, proposal: Proposal, cause: Cause) -> str:
+    """Tell the model what was changed, and return the words for the user."""
     ledger = session.runtime.ledger
-    # An undo with nothing left to do is recorded too, so that the next one goes further back.
-    await commit(ledger, proposal, cause, reverses=reverses)
     said = "No file needed changing."
     if proposal.changes:
         what = describe_changes(proposal.changes)

@@ -159,7 +159,7 @@ class Thread:
         call = question.call
         title = one_line(f"{question.title} {question.command}", 200)
         kind = kind_of(call.name if call else "")
-        # A check, a mention, a subagent's call or a file to trust has no call on show.
+        # A check, a mention or a subagent's call has no call on show.
         own = call.id if call and call.id in self._updates.open_calls else None
         call_id = own or uuid.uuid4().hex
         if not own:

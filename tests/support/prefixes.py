@@ -1,7 +1,6 @@
 """How much of a request the next one repeats, as a provider's prompt cache would see it."""
 
 import json
-from os.path import commonprefix
 
 _PREAMBLE = ("model", "tools", "toolConfig", "system", "systemInstruction", "instructions")
 _HISTORY = ("messages", "input", "contents")
@@ -23,7 +22,8 @@ def prompt_text(body):
 def shared_fraction(earlier, later):
     """The share of the earlier request's prompt with which the later one begins."""
     text = prompt_text(earlier)
-    return len(commonprefix([text, prompt_text(later)])) / len(text)  # noqa: RUF071
+    pairs = enumerate(zip(text, prompt_text(later) + "\0", strict=False))
+    return next((at for at, (one, other) in pairs if one != other), len(text)) / len(text)
 
 
 def _is_mark(value):

@@ -3,7 +3,7 @@
 import ollama
 import pytest
 
-from flywheel_core.config.jsonc import read_jsonc
+from flywheel_core.config.jsonc import read_document
 from flywheel_core.providers.suggestions import SUGGESTIONS, machine_memory, suggest
 from tests.commands.terminal import Terminal
 from tests.support.command import clean_env, flywheel
@@ -57,7 +57,7 @@ def test_a_pipe_gets_lines_and_another_providers_key_stays_behind(project, home,
     done = flywheel(*LOCAL, "--yes", cwd=project, home=home, env=env)
     lines = [line for line in done.stderr.splitlines() if line.startswith("Downloaded")]
     assert done.returncode == 0 and lines[5] == "Downloaded 50%, 3.3 of 6.6 GB" and len(lines) < 15
-    assert read_jsonc(home / "settings.json") == {"provider": "ollama", "model": MODEL}
+    assert read_document(home / "settings.json").data == {"provider": "ollama", "model": MODEL}
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_a_running_llama_server_is_used_and_its_lack_of_tools_explained(project,
     server.models, server.tools, server.window = ["mine.gguf"], False, 4096
     done = flywheel(*LOCAL, cwd=project, home=home, env=clean_env(home, LLAMACPP_HOST=server.url))
     assert "4,096 tokens" in done.stdout and "--jinja" in done.stderr
-    assert read_jsonc(home / "settings.json")["model"] == "mine.gguf"
+    assert read_document(home / "settings.json").data["model"] == "mine.gguf"
 
 
 def test_servers_that_are_not_running(project, home, tmp_path):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from flywheel_core.config.jsonc import MAX_BYTES, parse_document, read_jsonc
+from flywheel_core.config.jsonc import MAX_BYTES, parse_document, read_document
 from flywheel_core.config.jsonc_edit import commented_out, with_value
 from flywheel_core.model.errors import ConfigError
 
@@ -13,7 +13,7 @@ FILE = Path("f.json")
 SAVED = '// top\n{\n  "a": "http://x/*y*/", /* one */\n\n  "b": [1, {"c": "é"},],\n}\n'
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_a_file_reads_the_same_however_it_was_saved(encoding, newline):
     document = parse_document(FILE, SAVED.replace("\n", newline).encode(encoding))
@@ -39,6 +39,8 @@ def test_a_file_that_says_nothing_is_empty(raw):
         (b'{"a": [,]}', "line 1: unexpected ','"),
         (b"\n[1]", "line 2: expected an object"),
         (b'{\n\n"a": "\xe9"}', "line 3: this is not UTF-8"),
+        ("{}".encode("utf-16"), "line 1: this is not UTF-8"),
+        ("{}".encode("utf-16-le"), "line 1: this is not UTF-8"),
         (b"{}\n{}", "line 2: unexpected '{'"),
         (b"{}\n/* open", "line 2: the file ends too early"),
         (b"/* open\n{}", "line 1: the file ends too early"),
@@ -59,11 +61,11 @@ def test_the_deepest_file_that_is_allowed_parses():
 
 
 def test_only_a_regular_file_is_read(tmp_path):
-    assert read_jsonc(tmp_path / "absent") is None
+    assert read_document(tmp_path / "absent") is None
     os.mkfifo(tmp_path / "pipe")
     for path in (tmp_path / "pipe", tmp_path):
         with pytest.raises(ConfigError, match="not a regular file"):
-            read_jsonc(path)
+            read_document(path)
 
 
 def test_damage_gives_an_error_or_a_value_and_nothing_else():

@@ -4,7 +4,7 @@ import re
 import jsonschema
 import pytest
 
-from flywheel_core.config.jsonc import parse_document, read_jsonc
+from flywheel_core.config.jsonc import parse_document, read_document
 from flywheel_core.config.schema import settings_schema
 from tests.support.programs import CHECKOUT
 
@@ -30,7 +30,9 @@ def test_a_validator_accepts_real_files_and_the_manual_s_examples():
     assert examples
     for example in examples:
         jsonschema.validate(parse_document(MANUAL, example.encode()).data, SCHEMA)
-    jsonschema.validate(read_jsonc(CHECKOUT / "tests/fixtures/formats/settings-1.json"), SCHEMA)
+    jsonschema.validate(
+        read_document(CHECKOUT / "tests/fixtures/formats/settings-1.json").data, SCHEMA
+    )
     jsonschema.validate({"permissionMode": "bypass"}, SCHEMA)
 
 

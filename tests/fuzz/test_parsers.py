@@ -12,6 +12,8 @@ from tests.fuzz.targets import TARGETS
 ROUNDS = 60
 FOUND = (
     ("settings", '{"verify": "\\ud800"}'),
+    ("settings", '{"verify": ["\\ud800"]}'),
+    ("output-schema", '{"properties": {"size": {"multipleOf": NaN}}}'),
     ("tasks", '{"\\udc80": 1}'),
     ("output-schema", '{"properties": {"size": {"multipleOf": ' + "9" * 400 + "}}}"),
     ("refusals", '[429, "", {"retry-after": "5 Dec 6 0:9999999990"}]'),

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from flywheel_core.config.jsonc import read_jsonc
+from flywheel_core.config.jsonc import read_document
 from flywheel_core.config.trust import grant
 from flywheel_core.mcp.definition import Address, Program
 from flywheel_core.mcp.editing import ServerFile
@@ -33,7 +33,6 @@ def read(project, home, data, **env):
     "saved",
     [
         CLEAN.encode("utf-8-sig"),
-        CLEAN.encode("utf-16"),
         CLEAN.replace("\n", "\r\n"),
         "// mine\n" + CLEAN.replace('["é"]', '["é",], /* why */'),
         CLEAN.replace('"run"', '" run ", "type": "STDIO", "env": null, "autoApprove": []'),
@@ -185,7 +184,7 @@ def test_adding_then_removing_restores_every_byte(home, newline):
     path.write_bytes(saved)
     file = ServerFile(path, home)
     file.add("b", {"command": "y"})
-    assert list(read_jsonc(path)["mcpServers"]) == ["b", "a"]
+    assert list(read_document(path).data["mcpServers"]) == ["b", "a"]
     with pytest.raises(ConfigError, match="line 4: b is there"):
         file.add("b", {"command": "z"})
     assert file.remove("b")
@@ -215,4 +214,4 @@ def test_a_projects_link_is_not_followed_out_of_it(project, home):
     (project / ".mcp.json").symlink_to(own)
     with pytest.raises(ConfigError, match="links outside the project"):
         ServerFile(project / ".mcp.json", home, project).add("a", {"command": "x"})
-    assert read_jsonc(own) == {"mcpServers": {}}
+    assert read_document(own).data == {"mcpServers": {}}

@@ -90,8 +90,8 @@ class AnswerSchema:
             return None, f'The schema refers to "{one_line(error.ref)}", which is not in it.'
         except RecursionError:
             return None, "It nests too deeply."
-        except OverflowError:
-            return None, "It, or the schema, holds a number that is too large to compare."
+        except (OverflowError, ValueError):
+            return None, "It, or the schema, holds a number that cannot be compared."
         faults = (best_match([error]) or error for error in errors)
         said = " ".join(
             f"At {fault.json_path}: {one_line(fault.message, 300)}." for fault in faults

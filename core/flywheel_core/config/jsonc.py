@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from flywheel_core.config.home import open_regular
+from flywheel_core.config.reading import check_size, exact_text, read_bytes
+from flywheel_core.config.stored import FORMAT, check_version
 from flywheel_core.model.errors import ConfigError
 from flywheel_core.model.patterns import regex
 from flywheel_core.model.text import one_line
@@ -68,6 +69,10 @@ class Document(Struct, frozen=True, dict=True):
     def members(self) -> dict[KeyPath, Member]:
         return dict(_members(self.text))
 
+    def check_version(self) -> None:
+        if (version := self.data.get("version", FORMAT)) != FORMAT:
+            check_version(self.where("version"), version)
+
     def where(self, *keys: str | int) -> str:
         """Name the file and the line of this key, or of the nearest key around it."""
         while keys and keys not in self.members:
@@ -75,31 +80,15 @@ class Document(Struct, frozen=True, dict=True):
         return _place(self.path, self.text, self.members[keys].start) if keys else str(self.path)
 
 
-def read_jsonc(path: Path) -> dict[str, Any] | None:
-    """Return the object in `path`, or None if there is no such file."""
-    document = read_document(path)
-    return document.data if document else None
-
-
 def read_document(path: Path, limit: int = MAX_BYTES) -> Document | None:
-    try:
-        with open_regular(path) as file:
-            raw = file.read(limit + 1)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except OSError as error:
-        raise ConfigError(f"Could not read {path}: {error.strerror}. Fix or remove it.") from None
-    return parse_document(path, raw, limit)
+    """None if there is no such file."""
+    raw = read_bytes(path, limit)
+    return None if raw is None else parse_document(path, raw, limit)
 
 
 def parse_document(path: Path, raw: bytes, limit: int = MAX_BYTES) -> Document:
-    if len(raw) > limit:
-        raise ConfigError(f"{path} is over the limit of {limit // 1024} KB. Shorten it.")
-    try:
-        text = raw.decode(json.detect_encoding(raw))
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
+    check_size(path, raw, limit)
+    text = exact_text(path, raw)
     data = _parse(path, text)
     if not isinstance(data, dict):
         start = next(tokens(text)).start()

@@ -77,4 +77,4 @@ def _newline(text: str) -> str:
 
 
 def _respelled(document: Document, text: str) -> Document:
-    return parse_document(document.path, text.encode(json.detect_encoding(document.raw)))
+    return parse_document(document.path, text.encode())

@@ -14,7 +14,6 @@ from flywheel_core.config.backends import BACKENDS
 from flywheel_core.config.home import expand_user
 from flywheel_core.config.jsonc import Document
 from flywheel_core.config.settings import FIELDS, MODE_ALIASES, Settings, file_key
-from flywheel_core.config.stored import FORMAT, check_version
 from flywheel_core.model.errors import ConfigError
 from flywheel_core.model.text import one_line
 
@@ -44,10 +43,8 @@ def file_layer(document: Document | None, env: Mapping[str, str]) -> Layer:
     layer = Layer()
     if document is None:
         return layer
-    data = dict(document.data)
-    data.pop("$schema", None)
-    if (version := data.pop("version", FORMAT)) != FORMAT:
-        check_version(document.where("version"), version)
+    document.check_version()
+    data = {key: value for key, value in document.data.items() if key not in ("$schema", "version")}
     checked = _Checker(document.where, layer.warnings).check(data, Settings, ())
     for name in FIELDS:
         if (key := file_key(name)) in checked:
@@ -169,7 +166,7 @@ def _options(kind: Any) -> tuple[str, ...]:
 
 def _problem(key: str, value: object) -> str | None:
     """What the type alone does not catch. The value is never quoted, since it may be a key."""
-    if isinstance(value, tuple):
+    if isinstance(value, tuple | list):
         return next(filter(None, (_problem(key, item) for item in value)), None)
     if isinstance(value, float) and not math.isfinite(value):
         return "must be a finite number."

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from flywheel_core.config.home import private_dir, write_private
-from flywheel_core.config.locks import locked
+from flywheel_core.config.home import updating, write_private
+from flywheel_core.config.reading import as_text, read_bytes
 from flywheel_core.model.errors import ConfigError
 from flywheel_core.model.patterns import regex
 from flywheel_core.model.text import count, storable
@@ -22,7 +22,6 @@ _VERSION = "1"
 _HEADER = f"<!-- flywheel.memory/v{_VERSION}: one note a line, the newest last. -->"
 _DECLARED = regex(r"<!--\s*flywheel\.memory/v(\d+)")
 _BULLET = regex(r"[-*+](?:\s+|$)")
-_LOCK_SECONDS = 10
 
 _Lines = list[str]
 
@@ -84,38 +83,20 @@ class Notes:
         return note
 
     def _read(self) -> _Lines:
-        try:
-            if not self.path.is_file():
-                return []
-            if self.path.stat().st_size > LARGEST_FILE:
-                raise ConfigError(f"{self.path} is over {LARGEST_FILE >> 20} MiB. Shorten it.")
-            text = self.path.read_text("utf-8-sig")
-        except OSError as error:
-            raise ConfigError(f"{self.path} cannot be read: {error.strerror}.") from None
-        except UnicodeDecodeError as error:
-            line = error.object.count(b"\n", 0, error.start) + 1
-            raise ConfigError(
-                f"{self.path}, line {line}, is not UTF-8. Save it as UTF-8."
-            ) from None
+        text = as_text(self.path, read_bytes(self.path, LARGEST_FILE) or b"")
         if (declared := _DECLARED.match(text.lstrip())) and declared[1] != _VERSION:
             raise ConfigError(f"{self.path} was written by a newer Flywheel. Upgrade to use it.")
         return text.rstrip("\n").split("\n") if text.strip() else []
 
     @contextmanager
     def _changing(self) -> Iterator[_Lines]:
-        try:
-            private_dir(self.path.parent)
-            with locked(self.path.parent / ".lock", _LOCK_SECONDS):
-                lines = self._read()
-                if not _DECLARED.match("\n".join(lines).lstrip()):
-                    lines.insert(0, _HEADER)
-                yield lines
-                real = Path(os.path.realpath(self.path))
-                write_private(real, "".join(f"{line}\n" for line in lines).encode())
-        except TimeoutError:
-            raise ConfigError(f"Another Flywheel is changing {self.path}. Try again.") from None
-        except OSError as error:
-            raise ConfigError(f"{self.path} cannot be written: {error.strerror}.") from None
+        with updating(self.path):
+            lines = self._read()
+            if not _DECLARED.match("\n".join(lines).lstrip()):
+                lines.insert(0, _HEADER)
+            yield lines
+            real = Path(os.path.realpath(self.path))
+            write_private(real, "".join(f"{line}\n" for line in lines).encode())
 
 
 def _notes(lines: _Lines) -> list[tuple[int, str]]:

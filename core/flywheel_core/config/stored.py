@@ -38,5 +38,8 @@ def read_stored(path: Path, shape: type[_T], if_damaged: str) -> _T | None:
 
 
 def write_stored(path: Path, value: msgspec.Struct) -> None:
-    data = {"version": FORMAT, **msgspec.to_builtins(value)}
-    write_private(path, msgspec.json.format(msgspec.json.encode(data)) + b"\n")
+    write_json(path, {"version": FORMAT, **msgspec.to_builtins(value)})
+
+
+def write_json(path: Path, value: object) -> None:
+    write_private(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")

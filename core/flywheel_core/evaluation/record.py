@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from flywheel_core.config.home import private_dir, write_private
 from flywheel_core.config.settings import file_key
+from flywheel_core.config.stored import write_json
 from flywheel_core.ledger.store import lock_session
 from flywheel_core.model.entries import TurnStatus
 from flywheel_core.model.errors import ConfigError, SessionRefused
@@ -101,8 +102,8 @@ class Run(Struct, frozen=True):
         write_private(self.task_folder(outcome.task) / _LEDGER, ledger)
         described = self.folder / "harness" / f"{outcome.harness_sha256}.json"
         if harness and not described.exists():
-            _write(described, harness)
-        _write(self.task_folder(outcome.task) / _OUTCOME, outcome)
+            write_json(described, harness)
+        write_json(self.task_folder(outcome.task) / _OUTCOME, outcome)
 
 
 @contextmanager
@@ -117,7 +118,7 @@ def open_run(folder: Path, plan: Plan) -> Iterator[Run]:
         raise ConfigError(f"Another evaluation is running in {folder}. Wait for it.") from None
     try:
         if (before := _read(folder / PLAN, Plan)) is None:
-            _write(folder / PLAN, plan)
+            write_json(folder / PLAN, plan)
         elif changed := before.differences(plan) + ["the shard"] * (before.shard != plan.shard):
             raise ConfigError(
                 f"The run in {folder} differs in {', '.join(changed)}. Go on with it as it was "
@@ -168,7 +169,3 @@ def _read(path: Path, shape: type[T]) -> T | None:
         return None
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path} is damaged, or from a newer Flywheel: {error}.") from None
-
-
-def _write(path: Path, value: object) -> None:
-    write_private(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")

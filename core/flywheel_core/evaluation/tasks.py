@@ -58,7 +58,7 @@ class Task(Struct, frozen=True):
 class _TaskFile(msgspec.Struct, forbid_unknown_fields=True):
     request: _Text
     check: _Text
-    timeout: Annotated[float, msgspec.Meta(gt=0)] = 60.0
+    timeout: Annotated[float, msgspec.Meta(gt=0, le=86_400)] = 60.0
     version: Annotated[int, msgspec.Meta(ge=1, le=1)] = 1
 
 

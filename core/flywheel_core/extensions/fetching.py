@@ -66,9 +66,9 @@ def fetch(origin: Origin, scratch: Path, env: Mapping[str, str]) -> tuple[Path, 
     git = _Fetcher(objects, env)
     try:
         commit = git.fetch(origin, {name: env[name] for name in _SIGN_IN if name in env})
-        tree = git.tree(commit, wanted)
+        tree = git.tree("-r", commit, "--", wanted)
         if any(file.mode == _LINK for file in tree.values()):
-            tree = git.tree(commit, ".")  # A link may lead to anywhere in the repository.
+            tree = git.tree("-r", commit)  # A link may lead to anywhere in the repository.
         check_size(len(tree), sum(file.size for file in tree.values()), str(origin))
         _write(tree, git.contents(tree.values()), files, str(origin))
     except GitError as error:
@@ -113,15 +113,6 @@ class _Fetcher(Git):
             get(origin.ref or "HEAD")
         wanted = f"{origin.sha or 'FETCH_HEAD'}^{{commit}}"
         return self.run("rev-parse", "--verify", wanted).decode().strip()
-
-    def tree(self, commit: str, folder: str) -> dict[str, Committed]:
-        files = {}
-        for line in self.names("ls-tree", "-r", "-l", "-z", commit, "--", folder):
-            about, _, name = line.partition("\t")
-            mode, kind, object_id, size = about.split()
-            if kind == "blob" and size.isdecimal():
-                files[name] = Committed(object_id, int(mode, 8), int(size))
-        return files
 
 
 def _write(tree: Mapping[str, Committed], data: Mapping[str, bytes], top: Path, place: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from flywheel_core.config.home import open_regular
+from flywheel_core.config.reading import as_text, read_bytes
 from flywheel_core.model.errors import ConfigError
 from flywheel_core.model.patterns import regex
 from flywheel_core.model.text import one_line
@@ -92,27 +92,9 @@ def read_markdown(path: Path) -> Document:
 
 def read_text(path: Path) -> tuple[str, str]:
     """With plain line ends, and the SHA-256 of its bytes."""
-    raw = _read(path)
-    try:
-        text = raw.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise ConfigError(f"{path}, line {line}: this is not UTF-8 text. Save it as UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n"), hashlib.sha256(raw).hexdigest()
-
-
-def _read(path: Path) -> bytes:
-    try:
-        with open_regular(path) as file:
-            raw = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(f"Could not read {path}: {error.strerror}. Fix or remove it.") from None
-    if len(raw) > MAX_BYTES:
-        raise ConfigError(f"{path} is over the limit of {MAX_BYTES >> 20} MB. Shorten it.")
-    return raw
+    if (raw := read_bytes(path, MAX_BYTES)) is None:
+        raise ConfigError(f"Could not read {path}: there is no such file. Fix or remove it.")
+    return as_text(path, raw), hashlib.sha256(raw).hexdigest()
 
 
 def _folded(key: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from flywheel_core.config.home import updating, write_private
 from flywheel_core.config.jsonc import Document, KeyPath, parse_document, read_document
 from flywheel_core.config.jsonc_edit import with_item, with_value, without
-from flywheel_core.config.stored import FORMAT, check_version
+from flywheel_core.config.stored import FORMAT
 from flywheel_core.extensions.claude_rules import VERDICTS, RuleVerdict
 from flywheel_core.gate.rule import parse_rule
 from flywheel_core.model.errors import ConfigError
@@ -23,7 +23,7 @@ def read_rule_file(path: Path, in_home: bool) -> Document | None:
     document = read_document(path)
     if document is None:
         return None
-    check_version(document.where("version"), document.data.get("version", FORMAT))
+    document.check_version()
     _check_section(document, (), ("version", "$schema", *(["projects"] if in_home else [])))
     projects = document.data.get("projects", {})
     if not isinstance(projects, dict):

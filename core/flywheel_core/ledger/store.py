@@ -7,8 +7,9 @@ from pathlib import Path
 
 import msgspec
 
-from flywheel_core.config.home import LARGEST_STORED, open_regular, read_small, write_private
+from flywheel_core.config.home import LARGEST_STORED, open_regular, read_small
 from flywheel_core.config.locks import try_lock
+from flywheel_core.config.stored import write_json
 from flywheel_core.ledger.audit import Audit, audit_ledger
 from flywheel_core.ledger.chain import read_chain
 from flywheel_core.ledger.seal import Seal, own_public_key
@@ -71,7 +72,7 @@ def read_meta(home: Path, session_id: str) -> Meta:
 
 
 def write_meta(folder: Path, meta: Meta) -> None:
-    write_private(folder / META, msgspec.json.format(msgspec.json.encode(meta)) + b"\n")
+    write_json(folder / META, meta)
 
 
 def list_sessions(home: Path, root: str | None = None) -> list[Meta]:

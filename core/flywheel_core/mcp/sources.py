@@ -9,7 +9,6 @@ from msgspec import Struct, field
 
 from flywheel_core.config.jsonc import Document, read_document
 from flywheel_core.config.loader import PROFILE_FILE, SETTINGS_FILE
-from flywheel_core.config.stored import FORMAT, check_version
 from flywheel_core.config.trust import Withheld, is_trusted
 from flywheel_core.extensions.installed import installed_plugins
 from flywheel_core.mcp.definition import Definition, Where, read_definition
@@ -53,7 +52,7 @@ def find_servers(
 
 def servers_in(document: Document) -> dict[str, Any]:
     """The map of servers in a file. Raises ConfigError if it has the wrong shape."""
-    check_version(document.where("version"), document.data.get("version", FORMAT))
+    document.check_version()
     servers = document.data.get(KEY)
     if servers is None and document.path.name.endswith(HOME_FILE):
         for key, value in document.data.items():

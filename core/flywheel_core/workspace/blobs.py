@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from flywheel_core.config.home import private_dir
+from flywheel_core.config.home import private_dir, sync
 from flywheel_core.model.patterns import regex
-from flywheel_core.workspace.disk import spot, sync
+from flywheel_core.workspace.disk import spot
 
 _HASH = regex("[0-9a-f]{64}")
 _CHUNK = 1 << 20

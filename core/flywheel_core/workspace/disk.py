@@ -185,17 +185,6 @@ def child_of(folder: str, name: str) -> str:
     return f"{folder.rstrip('/')}/{name}" if folder else name
 
 
-def sync(path: Path) -> None:
-    """Make a file, or a folder's list of names, survive a power cut."""
-    if sys.platform == "win32" and path.is_dir():
-        return
-    descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 def remove_tree(top: Path) -> None:
     """Remove one of Flywheel's own folders, however deep and whatever modes a command left."""
     folders = [] if os.path.islink(top) else [str(top)]

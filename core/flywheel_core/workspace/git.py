@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import shutil
 import stat
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from flywheel_core.config.home import LARGEST_STORED
+from flywheel_core.config.programs import find_program
 from flywheel_core.model.errors import FlywheelError
 from flywheel_core.model.text import one_line
 
@@ -94,14 +94,19 @@ class Git:
         return [name for name in dict.fromkeys(names) if not name.endswith("/")]
 
     def files_at(self, commit: str, names: Sequence[str]) -> dict[str, Committed]:
-        found = {}
+        found: dict[str, Committed] = {}
         for start in range(0, len(names), _PATHS_AT_ONCE):
-            batch = names[start : start + _PATHS_AT_ONCE]
-            for line in self.names("ls-tree", "-l", "-z", commit, "--", *batch):
-                about, _, name = line.partition("\t")
-                mode, kind, object_id, size = about.split()
-                if kind == "blob" and size.isdigit():
-                    found[name] = Committed(object_id, int(mode, 8), int(size))
+            found |= self.tree(commit, "--", *names[start : start + _PATHS_AT_ONCE])
+        return found
+
+    def tree(self, *arguments: str) -> dict[str, Committed]:
+        """The files that `ls-tree` lists."""
+        found = {}
+        for line in self.names("ls-tree", "-l", "-z", *arguments):
+            about, _, name = line.partition("\t")
+            mode, kind, object_id, size = about.split()
+            if kind == "blob" and size.isdecimal():
+                found[name] = Committed(object_id, int(mode, 8), int(size))
         return found
 
     def contents(self, files: Iterable[Committed]) -> dict[str, bytes]:
@@ -134,8 +139,7 @@ class Git:
     def _run(
         self, arguments: Sequence[str], feed: bytes, settings: Mapping[str, str], **extra: str
     ) -> bytes:
-        search = filter(os.path.isabs, self._env.get("PATH", "").split(os.pathsep))
-        if not (git := shutil.which("git", path=os.pathsep.join(search))):
+        if not (git := find_program("git", self._env)):
             raise GitError("This needs git, which is not on PATH.")
         if any("=" in key for key in settings):
             raise GitError('The repository has a filter with "=" in its name. Rename it.')

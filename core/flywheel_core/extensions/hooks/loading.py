@@ -7,7 +7,6 @@ from pathlib import Path
 from flywheel_core.config.jsonc import Document, read_document
 from flywheel_core.config.loader import PROFILE_FILE, SETTINGS_FILE
 from flywheel_core.config.settings import Settings
-from flywheel_core.config.stored import FORMAT, check_version
 from flywheel_core.config.trust import Withheld, is_trusted
 from flywheel_core.extensions.claude_names import CLAUDE_SETTINGS
 from flywheel_core.extensions.hooks.hook import Hook, HookSet, Source
@@ -40,7 +39,7 @@ def _read(document: Document, source: Source, notices: list[str]) -> list[Hook]:
     reader, data = HookReader(source, document.where, notices), document.data
     if document.path.name != HOOKS_FILE:
         return reader.read(data.get("hooks"), "hooks")
-    check_version(document.where("version"), data.get("version", FORMAT))
+    document.check_version()
     rest = {key: value for key, value in data.items() if key not in _ABOUT_THE_FILE}
     wrapper = next((key for key in rest if key.lower() == "hooks"), None)
     if wrapper is None:

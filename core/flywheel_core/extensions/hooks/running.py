@@ -6,8 +6,9 @@ import re
 import sys
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from flywheel_core.config.masking import Masker
 from flywheel_core.config.programs import find_shell
@@ -28,8 +29,7 @@ _REDIRECT = 'event=$1 answer=$2; shift 2; exec "$@" 2>&1 <"$event" >>"$answer"'
 _PLAIN = regex(r"[\w/.@+-]*")
 
 
-@dataclass(frozen=True)
-class Ran:
+class Ran(Struct, frozen=True):
     exit_code: int | None
     """None if it did not start, or was stopped."""
     output: str = ""

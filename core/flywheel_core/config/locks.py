@@ -10,8 +10,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+_OPEN = os.O_RDWR | os.O_CREAT
 
-def try_lock(path: Path | str, flags: int = os.O_RDWR | os.O_CREAT) -> int | None:
+
+def try_lock(path: Path | str, flags: int = _OPEN) -> int | None:
     """A descriptor that holds the lock until it is closed; None if someone else has it."""
     descriptor = os.open(path, flags, 0o600)
     try:
@@ -32,10 +34,10 @@ def try_lock(path: Path | str, flags: int = os.O_RDWR | os.O_CREAT) -> int | Non
 
 
 @contextmanager
-def locked(path: Path, seconds: float) -> Iterator[None]:
+def locked(path: Path, seconds: float, flags: int = _OPEN) -> Iterator[None]:
     """Wait for the lock and hold it. Raises TimeoutError. This blocks."""
     deadline = time.monotonic() + seconds
-    while (descriptor := try_lock(path)) is None:
+    while (descriptor := try_lock(path, flags)) is None:
         if time.monotonic() > deadline:
             raise TimeoutError
         time.sleep(0.02)

@@ -11,12 +11,13 @@ import stat
 import sys
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
 
+from flywheel_core.config.locks import locked
 from flywheel_core.model.errors import ToolError
 from flywheel_core.model.text import one_line, storable
 from flywheel_core.workspace.disk import Cursor, Spot, Stamp, parent_of, spot, stamp
@@ -25,12 +26,15 @@ from flywheel_core.workspace.journal import Journal, Swap, roll_back, set_mode, 
 from flywheel_core.workspace.steps import Step, Version, is_folder, look_again
 
 LOCK_SECONDS = 2.0
-"""How long to wait for a git command that holds one of the repository's locks."""
+"""How long to wait for another Flywheel's change, or a git command that holds a lock."""
 
 
 def apply_steps(steps: Sequence[Step], root: Path, folders: Sequence[Path], scratch: Path) -> None:
     """Raises ToolError, with the project as it was, if any step cannot be made."""
-    with Cursor(root, folders) as here, Cursor(root, folders) as aside:
+    with Cursor(root, folders) as here, Cursor(root, folders) as aside, ExitStack() as held:
+        # Flywheels take turns, or two could each find a file unchanged and then replace it.
+        with suppress(OSError):  # Not every system locks a folder.
+            held.enter_context(locked(root, LOCK_SECONDS, os.O_RDONLY))
         transaction = _Transaction(steps, here, aside)
         try:
             journal = transaction.plan(root, folders)

@@ -30,7 +30,13 @@ from flywheel_core.model.text import storable
 from flywheel_core.model.views import CommandInfo, Job, Status
 from flywheel_core.session import opening
 from flywheel_core.session.prompts import PromptHistory
-from flywheel_core.session.upkeep import Stamps, follow_settings, refresh_settings, watch_files
+from flywheel_core.session.upkeep import (
+    Stamps,
+    clear_up,
+    follow_settings,
+    refresh_settings,
+    watch_files,
+)
 
 if TYPE_CHECKING:
     from flywheel_core.agent.loop import Turn
@@ -91,6 +97,11 @@ class Session:
     @property
     def attended(self) -> bool:
         return self._asker is not None
+
+    @property
+    def takes_questions(self) -> bool:
+        """Of any kind: an editor or a program only allows or refuses calls."""
+        return self.attended and not self.options.approvals_only
 
     async def ask(self, question: Question) -> Answer:
         if self._asker is None:
@@ -163,9 +174,7 @@ class Session:
 
         async def run_turn() -> Result:
             await refresh_settings(self)
-            # Another Flywheel may have died in this folder since this one started.
-            for warning in await self.runtime.workspace.recover():
-                self.publish(Notice(warning, "warning"))
+            await clear_up(self)
             following = asyncio.ensure_future(follow_settings(self))
             self._turn = turn = Turn(self.runtime, self._queue)
             self.runtime.policy.read_only = read_only

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 from flywheel_core.agent.link import CONNECTION_SETTINGS
 from flywheel_core.config.settings import CONNECTION
 from flywheel_core.extensions.claude_names import CLAUDE_SETTINGS
-from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.errors import ConfigError, FlywheelError
 from flywheel_core.model.events import FilesChanged, Notice, SettingsChanged
 
 if TYPE_CHECKING:
@@ -81,6 +82,13 @@ def _holding(session: Session, setup: Setup) -> Setup:
     return replace(setup, loaded=replace(setup.loaded, settings=settings))
 
 
+async def clear_up(session: Session) -> None:
+    """Take back what another Flywheel left half applied, if one has died here since the start."""
+    with suppress(FlywheelError):  # The start said what is in the way, and work need not wait.
+        for warning in await session.runtime.workspace.recover():
+            session.publish(Notice(warning, "warning"))
+
+
 async def follow_settings(session: Session) -> None:
     """Apply each save, until cancelled.
 
@@ -92,14 +100,20 @@ async def follow_settings(session: Session) -> None:
         now = await asyncio.to_thread(_stamps, session.runtime)
         # A file is empty for a moment while some editors save it, and /model saves one itself.
         if now == last != session.stamps and (session.in_turn or not session.busy):
-            await refresh_settings(session)
+            try:
+                await refresh_settings(session)
+            except (FlywheelError, OSError) as error:
+                session.publish(Notice(str(error), "error"))
         last = now
 
 
 def _stamps(runtime: Runtime) -> Stamps:
     root, names = runtime.project.root, ("permissions.json", "hooks.json", "mcp.json")
     files = [folder / name for folder in (runtime.home, root / ".flywheel") for name in names]
-    files += (*runtime.loaded.files, *(root / name for name in (*CLAUDE_SETTINGS, ".mcp.json")))
+    files += (
+        *runtime.setup.loaded.files,
+        *(root / name for name in (*CLAUDE_SETTINGS, ".mcp.json")),
+    )
     stamps: Stamps = []
     for file in files:
         try:

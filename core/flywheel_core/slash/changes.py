@@ -84,7 +84,7 @@ async def _check_branch(session: Session, sets: Sequence[ChangeSet], cause: Caus
         if then != now
         else f"That work switched to the branch {now}."
     ) + f" {cause.capitalize()} changes files, never branches, so they would differ from {now}."
-    if not session.attended:
+    if not session.takes_questions:
         raise FlywheelError(f"{why} Nothing was changed. --keep-mine or --force goes ahead.")
     if not await confirm(session, f"{cause.capitalize()} across a branch switch?", "Yes", why):
         raise FlywheelError("Nothing was changed.")
@@ -92,7 +92,7 @@ async def _check_branch(session: Session, sets: Sequence[ChangeSet], cause: Caus
 
 async def _overwrites(session: Session, conflicts: Sequence[str], cause: Cause) -> bool:
     why = f"Changed by someone else since: {', '.join(conflicts[:20])}."
-    if not session.attended:
+    if not session.takes_questions:
         raise FlywheelError(
             f"{why} Nothing was changed. --keep-mine leaves those files; --force overwrites them."
         )

@@ -149,7 +149,7 @@ class Thread:
             return await self._permission(question)
         # Sent as a permission, it would be answered yes by an editor set to allow every call.
         listed = "; ".join(choice.label for choice in question.choices[:_LISTED_CHOICES])
-        said = (question.title, question.body, listed and f"({listed})")
+        said = (question.title, question.why, question.body, listed and f"({listed})")
         how = "An editor cannot answer this, so the answer is no. Say what you want in a prompt."
         self._outbox.put_nowait(ev.Notice(" ".join(filter(None, (*said, how)))))
         return Answer()

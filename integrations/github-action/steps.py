@@ -161,9 +161,11 @@ def export() -> int:
     """Works from what is on disk, since a run that was killed named no session."""
     failed = 0
     with commands_stopped():
-        for ledger in sorted(HOME.glob("sessions/*/ledger.jsonl")):
-            name = ledger.parent.name
-            command = [str(FLYWHEEL), "ledger", "export", name, "-o", f"{RECORD / name}.jsonl"]
+        for ledger in sorted(HOME.glob("sessions/**/ledger.jsonl")):
+            # A subagent's is in its session's folder, and goes with the runner like the rest.
+            session = ledger.parent.relative_to(HOME / "sessions").as_posix()
+            name = session.replace("/subagents/", "-subagent-")
+            command = [str(FLYWHEEL), "ledger", "export", session, "-o", f"{RECORD / name}.jsonl"]
             if subprocess.run(command, env=environment(), stderr=sys.stdout).returncode:
                 (RECORD / f"{name}.unverified.jsonl").write_bytes(ledger.read_bytes())
                 failed = 1

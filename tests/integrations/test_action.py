@@ -119,6 +119,14 @@ def test_a_failed_run_fails_the_job_and_keeps_its_ledger(agent, job):
     assert done.outputs["session-id"] in kept_ledger(agent, done)
 
 
+def test_a_subagents_ledger_is_kept_too(agent, job):
+    agent.server.add(call("task", agent="explore", prompt="Look"), say("FOUND IT"), say("Done."))
+    done = job(prompt="Go").run(*LATER)
+    file = done.folder / f"flywheel-ledger/{done.outputs['session-id']}-subagent-1.jsonl"
+    assert not done.failed and "FOUND IT" in file.read_text()
+    assert agent.flywheel("ledger", "verify", file).returncode == 0
+
+
 def test_a_cancelled_job_keeps_its_ledger(agent, job):
     def cancel(step, process):
         deadline = time.monotonic() + 90

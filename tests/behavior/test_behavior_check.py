@@ -98,3 +98,8 @@ def test_what_cannot_run_exits_with_2(tmp_path, check):
     assert report["verdict"] == "ERROR" and "not a source tree" in report["notes"][0]
     assert "paged-reading" in check(CHECKOUT, CHECKOUT, "--scenario", "paging", code=2).stderr
     assert "two source trees" in check(CHECKOUT, code=2).stderr
+
+
+def test_a_receipt_of_the_first_format_verifies(check):
+    done = check("--verify", CHECKOUT / "tests/fixtures/formats/behavior-receipt-1.json", code=0)
+    assert "DRIFT in scenario retry, stream events, index 4, field limit" in done.stdout

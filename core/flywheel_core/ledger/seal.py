@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from flywheel_core.config.home import private_dir, write_private
+from flywheel_core.config.home import private_dir, read_small, write_private
 from flywheel_core.model.entries import Entry
 from flywheel_core.model.errors import StorageError
 
@@ -68,7 +68,7 @@ def _read_key(home: Path) -> _KeyFile | None:
 
     path = home / "seal.key"
     try:
-        stored = msgspec.json.decode(path.read_bytes(), type=_KeyFile)
+        stored = msgspec.json.decode(read_small(path), type=_KeyFile)
         key = Ed25519PrivateKey.from_private_bytes(bytes.fromhex(stored.private_key))
         # Otherwise each session that it sealed, or sealed again, would never verify.
         if key.public_key().public_bytes_raw().hex() != stored.public_key:

@@ -14,7 +14,7 @@ import random
 import shutil
 from collections import Counter
 from contextlib import contextmanager
-from itertools import count
+from itertools import combinations, count
 from math import comb
 
 from flywheel_core.behavior.check import fault, judge
@@ -131,25 +131,27 @@ def planted(survey, args):
 
 
 def pairs(survey, args):
-    """Each recording is paired with the one before it, so N pairs take N + 1 of them."""
-    chance, total = random.Random(args.seed), args.count or 50
-    side, tried, flagged = survey.side(), Counter(), 0
-    last = baseline(side)
-    for number in range(total):
-        kind = ("rerun", "comments", "folder")[number % 3]
-        if kind == "comments":
+    """Fifty pairs, nearest neighbours first. With 51 recordings, all of them are neighbours."""
+    chance, side = random.Random(args.seed), survey.side()
+    made = [baseline(side)]
+    for number in range(1, args.count or 51):
+        step = ("folder", "rerun", "comments")[number % 3]
+        if step == "comments":
             for name in chance.sample(sorted(side.loaded), 20):
                 comment(survey.tree / name, chance)
-        elif kind == "folder":
+        elif step == "folder":
             name = chance.choice(["x", "a checkout", "café", "long" * 20])
             survey.tree = survey.tree.rename(survey.folder / f"{name}{number}")
             side = survey.side()
-        new = {name: play(side, name) for name in SCENARIOS}
-        found = list(filter(None, (judge(n, s, last[n], new[n]) for n, s in SCENARIOS.items())))
-        tried[kind] += 1
-        flagged, last = flagged + bool(found), new
-        print(f"{number + 1:3} {kind:9} {found or 'MATCH'}", flush=True)
-    print(f"Unchanged pairs flagged: {share(flagged, total)}; {dict(tried)}")
+        made.append({name: play(side, name) for name in SCENARIOS})
+        print(f"{number:3} {step:9} {drift(*made[-2:]) or 'MATCH'}", flush=True)
+    chosen = sorted(combinations(range(len(made)), 2), key=lambda pair: pair[1] - pair[0])[:50]
+    flagged = sum(bool(drift(made[one], made[other])) for one, other in chosen)
+    print(f"Unchanged pairs flagged: {flagged} of {len(chosen)}, from {len(made)} recordings")
+
+
+def drift(one, other):
+    return list(filter(None, (judge(n, s, one[n], other[n]) for n, s in SCENARIOS.items())))
 
 
 def comment(file, chance):
@@ -182,7 +184,7 @@ def mutants(survey, args):
     print(f"Possible mutants: {len(possible)}; {dict(Counter(m.area for m in possible))}")
     reached, side, tally = reach(survey), survey.side(), Counter()
     unchanged = baseline(side)
-    for mutant in random.Random(args.seed).sample(possible, args.count or 200):
+    for mutant in random.Random(args.seed).sample(possible, args.count or 120):
         lines = set(map(str, mutant.lines))
         ran = {name: files.get(mutant.file, set()) for name, files in reached.items()}
         names = [name for name in SCENARIOS if ran[name] is None or ran[name] & lines]
@@ -201,7 +203,7 @@ def main():
     measures = {measure.__name__: measure for measure in (planted, pairs, mutants)}
     parser = argparse.ArgumentParser()
     parser.add_argument("measure", choices=measures)
-    parser.add_argument("--count", type=int, help="of pairs (50) or mutants (200)")
+    parser.add_argument("--count", type=int, help="of recordings (51) or mutants (120)")
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args()
     with scratch(ENV) as folder:

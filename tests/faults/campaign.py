@@ -27,6 +27,7 @@ KINDS = {
         machine.full_project,
         machine.full_temporary_folder,
         machine.read_only_home,
+        machine.output_fails,
         machine.signals,
         machine.killed,
         machine.killed_as_a_sandbox_starts,

@@ -57,6 +57,10 @@ def link_loop(scene):
 def odd_names(scene):
     names = ("odd\nline.py", "odd\udcff.py", "sub/odd\r\x1b[2J.py", "odd\udcc3\n/in.py")
     name = scene.pick(names[scene.seed % len(names)])
+    if scene.pick("in an odd folder", "in an odd folder", "in a plain one") == "in an odd folder":
+        scene.project = scene.project.rename(scene.folder / "pro\nject \udcfe,:")
+        scene.home = scene.home.rename(scene.home.with_name("ho\nme \udcfd,:"))
+        scene.env["FLYWHEEL_HOME"] = str(scene.home)
     made = r"""echo a >"$(printf 'made\n\377')"; mkdir "$(printf '\376\nd')"; cp f1 ?*d/"""
     _meet(scene, name, lambda path: path.write_text("first line\n"), made)
 

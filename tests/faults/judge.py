@@ -41,7 +41,7 @@ def _ending(ended):
         yield f"hang: {run} did not end. It last said {ended.said[-300:]!r}"
     elif ended.code not in ended.expected:
         yield f"exit: {run} ended with {ended.code}, not {ended.expected}: {ended.why}"
-    elif ended.code in (1, 2) and not ended.why:
+    elif ended.code in (1, 2) and ended.heard and not ended.why:
         yield f"exit: {run} failed without saying why"
 
 
@@ -69,7 +69,7 @@ def _ledgers(scene):
             yield f"ledger: {audit}"
             return
         recorded |= {entry.hash for entry in audit.entries}
-    for ended in scene.ended:
+    for ended in (each for each in scene.ended if "--no-save" not in each.arguments):
         lines = [line for line in ended.output.split("\n")[:-1] if line.startswith("{")]
         kinds = {
             event["hash"]: event["type"] for event in map(json.loads, lines) if "hash" in event

@@ -87,6 +87,21 @@ def read_only_home(scene):
     scene.expect("space" not in ended.said.replace("space/", ""), "it blames a lack of space")
 
 
+def output_fails(scene):
+    """Standard output or error is a full disk, a closed pipe or a terminal that has gone."""
+    stream, form = scene.pick(("stdout", "stream-json"), ("stdout", "text"), ("stderr", "text"))
+    if (where := scene.pick("full", "pipe", "terminal")) == "full":
+        descriptor = os.open("/dev/full", os.O_WRONLY)
+    else:
+        other_end, descriptor = os.pipe() if where == "pipe" else os.openpty()
+        os.close(other_end)
+    scene.script(scene.work(2))
+    codes = (0,) if stream == "stderr" else (1, 2, 130)
+    ended = scene.ask("Go", f"--output-format={form}", codes=codes, **{stream: descriptor})
+    ended.heard &= where != "pipe"  # A reader that leaves, as `head` does, needs no explanation.
+    os.close(descriptor)
+
+
 def _wait(condition, process):
     while not condition() and process.poll() is None:
         time.sleep(0.001)

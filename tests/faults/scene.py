@@ -11,6 +11,7 @@ import threading
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 
 import msgspec
 
@@ -32,6 +33,8 @@ WORK_FILES = ("f0", "f1", "f2", "f3")
 class Ended:
     arguments: tuple
     expected: tuple
+    heard: bool
+    """Whether what it said on standard error could be read."""
     code: int | None = None
     """None if it had to be killed."""
     output: str = ""
@@ -109,8 +112,8 @@ class Scene(Agent):
             read = call("read_file", path="f1", limit=1)
             yield reply("Working.", [read, *writes, call("run", cmd="cp f0 f2; cp f1 f3")])
 
-    def ask(self, request="Go", *flags, codes=(0,), stdin=subprocess.DEVNULL):
-        with self.asking(request, *flags, codes=codes, stdin=stdin):
+    def ask(self, request="Go", *flags, **options):
+        with self.asking(request, *flags, **options):
             pass
         return self.ended[-1]
 
@@ -124,18 +127,19 @@ class Scene(Agent):
         return self.ended[-1]
 
     @contextmanager
-    def running(self, *arguments, codes=(0,), stdin=subprocess.DEVNULL):
+    def running(self, *arguments, codes=(0,), **streams):
         """The command under its caps. Yields the process and its lines so far; then waits."""
         self.before = contents(self.project) if self.before is None else self.before
-        ended, lines, errors = Ended(arguments, codes), [], []
+        ended, lines, errors = Ended(arguments, codes, heard="stderr" not in streams), [], []
         self.ended.append(ended)
-        pipes = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        pipes = {"stdin": DEVNULL, "stdout": PIPE, "stderr": PIPE} | streams
         process = subprocess.Popen([FLYWHEEL, *arguments], cwd=self.project, env=self.env, **pipes)
         resource.prlimit(process.pid, resource.RLIMIT_DATA, (MEMORY, MEMORY))
         resource.prlimit(process.pid, resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS))
         readers = [
             threading.Thread(target=_collect, args=pair, daemon=True)
             for pair in ((process.stdout, lines), (process.stderr, errors))
+            if pair[0]
         ]
         for reader in readers:
             reader.start()

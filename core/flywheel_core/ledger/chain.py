@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from flywheel_core.model.entries import Entry, Erased, Payload
 from flywheel_core.model.patterns import regex
+from flywheel_core.model.text import all_storable
 
 GENESIS = "0" * 64
 _HEADER = '{"v":1,"seq":%d,"time":"%s","kind":"%s","prev":"%s","payload_sha256":"%s"'
@@ -48,7 +49,11 @@ def now() -> str:
 
 def link(previous: Entry | None, payload: Payload, time: str | None = None) -> tuple[Entry, bytes]:
     """Make the entry that follows `previous`, and its line."""
-    body = msgspec.json.encode(payload)
+    try:
+        body = msgspec.json.encode(payload)
+    except UnicodeEncodeError:
+        payload = msgspec.convert(all_storable(msgspec.to_builtins(payload)), type(payload))
+        body = msgspec.json.encode(payload)
     kind = str(payload.__struct_config__.tag)
     return _link(previous, time or now(), kind, sha256(body).hexdigest(), payload, body)
 

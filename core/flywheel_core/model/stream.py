@@ -5,6 +5,7 @@ import msgspec
 from flywheel_core.model import events as ev
 from flywheel_core.model.messages import Json
 from flywheel_core.model.result import Result
+from flywheel_core.model.text import all_storable
 
 NOT_STREAMED = (ev.StatusChanged, ev.TurnFinished, ev.JobsChanged, ev.FilesChanged)
 
@@ -17,7 +18,7 @@ def event_fields(event: ev.Event) -> Json | None:
     if isinstance(event, NOT_STREAMED):
         return None
     if not isinstance(event, ev.Recorded):
-        fields: Json = msgspec.to_builtins(event)
+        fields: Json = all_storable(msgspec.to_builtins(event))
         return fields
     entry = event.entry
     payload = msgspec.to_builtins(entry.payload)
@@ -26,7 +27,7 @@ def event_fields(event: ev.Event) -> Json | None:
 
 def result_fields(result: Result) -> Json:
     """A count of tokens that was not reported is null, never left out."""
-    fields: Json = msgspec.to_builtins(result)
+    fields: Json = all_storable(msgspec.to_builtins(result))
     if result.tokens:
         fields["tokens"] = msgspec.structs.asdict(result.tokens)
     return fields

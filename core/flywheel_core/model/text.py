@@ -1,6 +1,7 @@
 """Keeping outside text harmless: storable in JSON, and inert on a terminal."""
 
 import re
+from typing import Any
 
 from flywheel_core.model.patterns import regex
 
@@ -20,6 +21,15 @@ def storable(text: str) -> str:
         return chr(_RAW_BYTES + code - 0xDC00) if 0xDC80 <= code <= 0xDCFF else "\ufffd"
 
     return text if text.isascii() else _SURROGATE.sub(replace, text)
+
+
+def all_storable(value: Any) -> Any:
+    """`storable` for each text in plain data. Any message may quote a path that is not UTF-8."""
+    if isinstance(value, dict):
+        return {all_storable(key): all_storable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map(all_storable, value))
+    return storable(value) if isinstance(value, str) else value
 
 
 def native(path: str) -> str:

@@ -68,7 +68,7 @@ async def test_the_present_version_of_every_format_has_a_sample(agent):
     sources = {p.relative_to(core).as_posix(): p.read_text("utf-8") for p in core.rglob("*.py")}
     reads = re.compile(r"(?<!def )\b(read_stored|check_version)\(")
     readers = {name for name, source in sources.items() if reads.search(source)}
-    assert readers - A_CACHE - {"config/stored.py"} == SHARING_A_VERSION.keys()
+    assert readers - A_CACHE - {"config/stored.py", "config/jsonc.py"} == SHARING_A_VERSION.keys()
     versions = dict.fromkeys(SHARING_A_VERSION.values(), stored.FORMAT)
     tagged = dict(re.findall(r'"flywheel\.([a-z-]+)/v(\d+)"', "".join(sources.values())))
     versions |= {name: tagged[name] for name in tagged.keys() - ONLY_PRINTED}

@@ -25,7 +25,7 @@ from flywheel_core.model.text import count, inert
 from flywheel_core.process.shell import Shell
 from flywheel_core.providers.catalog import all_backends
 from flywheel_core.providers.connect import BackendState, survey
-from flywheel_core.slash.setup import DEMO
+from flywheel_core.session.opening import DEMO
 from flywheel_core.version import VERSION
 from flywheel_core.workspace.project import Project
 from flywheel_core.workspace.workspace import Workspace

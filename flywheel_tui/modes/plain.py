@@ -6,15 +6,16 @@ import re
 
 from flywheel_core.model import events as ev
 from flywheel_core.model.checked import CHECK_ID
-from flywheel_core.model.entries import Called, Decided, Entry, Replied, Returned, UserSaid
+from flywheel_core.model.entries import Decided, Entry, Replied, UserSaid
 from flywheel_core.model.errors import FlywheelError
 from flywheel_core.model.questions import Answer, Choice, Question
 from flywheel_core.model.text import one_line
 from flywheel_core.session import Options, Session
 from flywheel_tui.modes.asking import terminal_asker
+from flywheel_tui.modes.guidance import suggestion, take_leave
 from flywheel_tui.modes.lines import Lines
 from flywheel_tui.modes.signals import on_signals
-from flywheel_tui.modes.wording import entry_words, result_words, say, view_words
+from flywheel_tui.modes.wording import Narrator, result_words, say, view_words
 from flywheel_tui.tui import desktop
 
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -41,9 +42,7 @@ class Speaker:
         self._pending = ""
         self._begun = False
         self._output_lines = 0
-        self._calls: dict[str, str] = {}
-        """The calls that have no result yet."""
-        self._overlapping = False
+        self._narrator = Narrator()
 
     def draw(self, event: ev.Event) -> None:
         match event:
@@ -71,22 +70,17 @@ class Speaker:
                 pass
 
     def _record(self, entry: Entry) -> None:
-        payload, call = entry.payload, ""
+        payload = entry.payload
         if entry.kind in ("reply", "tool_result", "user_command", "check"):
             self._finish(payload.text if isinstance(payload, Replied) else "")
         match payload:
-            case Called():
-                self._overlapping = bool(self._calls)
-                self._calls[payload.call_id] = one_line(f"{payload.name} {payload.summary}", 80)
-            case Returned():
-                call = self._calls.pop(payload.call_id, "")
             case Decided(call_id, action, verdict) if (
                 call_id.startswith(CHECK_ID) and verdict.allowed
             ):
                 say(f"Running a check: {action.command}")
             case _:
                 pass
-        if words := entry_words(entry, call=call if self._overlapping else ""):
+        if words := self._narrator.words(entry):
             say(words)
 
     def recap(self) -> None:
@@ -137,11 +131,11 @@ class Plain:
         self._aside: set[asyncio.Task[object]] = set()
         self._code = 0
         self._editing = False
+        self._fault: Exception | None = None
 
     async def converse(self, request: str | None) -> int:
         session = self._session
-        session.subscribe(self._speaker.draw)
-        session.subscribe(self._follow)
+        session.subscribe(self._hear)
         work = asyncio.ensure_future(self._take_lines(request))
         self._leave = work.cancel
         on_signals(self._interrupt, self._end)
@@ -152,9 +146,17 @@ class Plain:
             watching.cancel()
             await asyncio.wait([watching])
             await session.close()
-        if not work.cancelled():
-            work.result()
-        return self._code
+        fault = self._fault
+        try:
+            if not work.cancelled():
+                work.result()
+        except Exception as error:
+            fault = fault or error
+        if isinstance(fault, FlywheelError | OSError):
+            raise fault
+        if fault or self._lines.typed:
+            take_leave(session, fault)
+        return 1 if fault else self._code
 
     def _interrupt(self) -> None:
         if not self._editing and not self._session.interrupt():  # Else it was the editor's.
@@ -164,7 +166,13 @@ class Plain:
         self._code = 130
         self._leave()
 
-    def _follow(self, event: ev.Event) -> None:
+    def _hear(self, event: ev.Event) -> None:
+        try:
+            self._speaker.draw(event)
+        except Exception as fault:  # Raised from here, it would unwind the agent's own work.
+            if self._fault is None:
+                self._fault = fault
+                self._leave()
         if isinstance(event, ev.ExitRequested):
             self._leave()
         elif isinstance(event, ev.TurnFinished) and not self._lines.typed:
@@ -178,9 +186,11 @@ class Plain:
         await session.start()
         while True:
             if line is None:
-                say("Ready.")
+                suggested = suggestion(session) if self._lines.typed else ""
+                say("Ready. An empty line sends the demo's request." if suggested else "Ready.")
                 if (line := await self._next()) is None:
                     return
+                line = line or suggested
             if self._lines.typed and desktop.wants_editor(line):
                 line = await self._write_in_editor()
             if not self._lines.typed:

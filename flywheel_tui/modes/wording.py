@@ -23,6 +23,23 @@ def complain(text: str) -> None:
     print(inert(text), file=sys.stderr, flush=True)
 
 
+class Narrator:
+    """Says entries as they happen, and whose a result is when calls overlap."""
+
+    def __init__(self) -> None:
+        self._open: dict[str, str] = {}
+        self._overlapping = False
+
+    def words(self, entry: e.Entry, with_output: bool = False) -> str | None:
+        call = ""
+        if isinstance(payload := entry.payload, e.Called):
+            self._overlapping = bool(self._open)
+            self._open[payload.call_id] = one_line(f"{payload.name} {payload.summary}", 80)
+        elif isinstance(payload, e.Returned):
+            call = self._open.pop(payload.call_id, "")
+        return entry_words(entry, with_output, call if self._overlapping else "")
+
+
 def entry_words(entry: e.Entry, with_output: bool = False, call: str = "") -> str | None:
     """What to say of an entry as it happens, beside the conversation's own text.
 

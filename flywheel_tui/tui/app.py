@@ -19,13 +19,13 @@ from textual.screen import Screen
 from flywheel_core.model import events as ev
 from flywheel_core.model.errors import FlywheelError
 from flywheel_core.model.questions import Answer, Question
-from flywheel_core.model.text import inert, one_line
+from flywheel_core.model.text import inert
 from flywheel_core.model.views import Diff, Table, View
 from flywheel_core.session import Options, Session
+from flywheel_tui.modes.guidance import take_leave
 from flywheel_tui.tui import desktop
-from flywheel_tui.tui.arrangement import PANES
 from flywheel_tui.tui.keys import Keymap
-from flywheel_tui.tui.palette import PaletteCommands
+from flywheel_tui.tui.panes import PANES
 from flywheel_tui.tui.screen import WorkScreen
 from flywheel_tui.tui.themes import THEMES
 from flywheel_widgets.messages import RunCommand
@@ -37,27 +37,20 @@ LONG_TURN_SECONDS = 10.0
 
 TOAST_CHARACTERS = 400
 
+_SWITCH_SECONDS = 0.0005
+"""A key passes through three threads, and at Python's usual 5 ms waits that long at each step
+for any busy one, such as the one that imports the core at the start."""
+
 _COLOURLESS = (NoColor(),)
 
 
 class FlywheelApp(App[None], inherit_bindings=False):
     TITLE = "Flywheel"
-    COMMANDS = {PaletteCommands}  # noqa: RUF012
+    ENABLE_COMMAND_PALETTE = False  # Textual would bind its own key, which cannot be remapped.
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "close_dialog")]
     CSS = """
     ToastRack { align: right top; dock: top; margin: 2 1 0 0; }
     Toast { padding: 0 1; max-width: 100%; }
-    CommandPalette {
-        & > Vertical { margin-top: 1; max-width: 100; }
-        & #--input, & #--input.--list-visible { border: round $primary; }
-        & CommandInput, & CommandInput:focus { border: none; height: 1; padding: 0 1; }
-        & CommandList {
-            border: round $border-blurred; scrollbar-size-vertical: 1;
-            text-wrap: nowrap; text-overflow: ellipsis;
-        }
-        & CommandList > .option-list--option { padding: 0 1; text-style: none; }
-        & SearchIcon { display: none; }
-    }
     Editor:nocolor, Input:nocolor, OptionList:nocolor {
         & .text-area--cursor, & .text-area--selection, & .input--cursor, & .input--selection,
         & .option-list--option-highlighted { text-style: reverse; }
@@ -69,7 +62,7 @@ class FlywheelApp(App[None], inherit_bindings=False):
         super().__init__()
         self.session = Session(options, self.ask)
         self.env: Mapping[str, str] = options.env
-        self.failure: str | None = None
+        self.failure: Exception | None = None
         self._first_request = first_request
         self._keys = Keymap()
         self._keys_wanted: Mapping[str, str] = {}
@@ -82,6 +75,10 @@ class FlywheelApp(App[None], inherit_bindings=False):
     def get_default_screen(self) -> Screen[None]:
         self.work = WorkScreen(self.session, self._keys)
         return self.work
+
+    @property
+    def draft(self) -> str:
+        return self.work.editor.text if hasattr(self, "work") else ""
 
     def get_driver_class(self) -> type[Driver]:
         if sys.platform == "win32":
@@ -155,8 +152,8 @@ class FlywheelApp(App[None], inherit_bindings=False):
                 self._apply_settings()
             case ev.ExitRequested():
                 self.exit()
-            case ev.Shown(Diff(scope, files)):
-                workbench.show_diff(scope, files)
+            case ev.Shown(Diff()):
+                workbench.handle(event)
                 work.open_pane("diff")
             case ev.Shown(Table(pane=pane)) if pane:
                 work.open_pane(pane)
@@ -176,6 +173,7 @@ class FlywheelApp(App[None], inherit_bindings=False):
             case ev.Reloaded():
                 work.status_line.turn_took(None)
                 workbench.handle(event)
+                work.show_hints()
             case _:
                 workbench.handle(event)
 
@@ -233,6 +231,12 @@ class FlywheelApp(App[None], inherit_bindings=False):
             run = work.editor.set_draft if needs_argument(command) else self._send
             yield SystemCommand(text, command.summary, partial(run, f"{text} "))
 
+    def action_command_palette(self) -> None:
+        from flywheel_tui.tui.palette import Palette, PaletteCommands
+
+        if self.screen is self.work:
+            self.push_screen(Palette([PaletteCommands]))
+
     def action_close_dialog(self) -> None:
         if self.screen is not self.work:
             self.pop_screen()
@@ -277,18 +281,15 @@ class FlywheelApp(App[None], inherit_bindings=False):
             self.exit(return_code=128 + number)
 
     def _handle_exception(self, error: Exception) -> None:
-        cause = getattr(error, "error", error)  # What a worker failed with.
-        self.failure = self.failure or one_line(f"{type(cause).__name__}: {cause}", 300)
+        self.failure = self.failure or getattr(error, "error", error)  # What a worker failed with.
         super()._handle_exception(error)
 
     def panic(self, *renderables: RenderableType) -> None:
-        self.failure = self.failure or "the terminal's input could not be read"
+        self.failure = self.failure or FlywheelError("The terminal's input could not be read.")
         super().panic(*renderables)
 
     def _print_error_renderables(self) -> None:
-        """A traceback shows local variables, and so perhaps a key: print it only on request."""
-        if self.debug:
-            super()._print_error_renderables()
+        """A traceback shows local variables, and so perhaps a key. `run` says it in words."""
 
 
 async def _serve(app: FlywheelApp) -> None:
@@ -302,15 +303,13 @@ async def _serve(app: FlywheelApp) -> None:
 
 
 def run(options: Options, first_request: str | None) -> int:
+    sys.setswitchinterval(_SWITCH_SECONDS)
     app = FlywheelApp(options, first_request)
-    asyncio.run(_serve(app))
-    if app.failure is None:
-        return app.return_code or 0
-    print(f"Flywheel stopped on an error of its own: {app.failure}", file=sys.stderr)
-    runtime = app.session.runtime
-    saved = runtime.ledger_home and not runtime.scratch  # The demo's project is gone.
-    if saved and any(entry.kind == "user" for entry in app.session.entries):
-        resume = f"flywheel --resume {app.session.status.session_id}"
-        print(f"The session is saved. Go on with: {resume}", file=sys.stderr)
-    print("For a traceback, run it with TEXTUAL=debug.", file=sys.stderr)
-    return 1
+    try:
+        asyncio.run(_serve(app))
+    except (FlywheelError, OSError):
+        raise
+    except Exception as fault:
+        app.failure = app.failure or fault
+    take_leave(app.session, app.failure, app.draft)
+    return 1 if app.failure else app.return_code or 0

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from flywheel_core.model.views import Pane
+from flywheel_tui.tui.panes import PANES
 
-PANES: tuple[Pane, ...] = ("conversation", "diff", "todos", "jobs", "ledger")
 WIDE_COLUMNS = 120
 TALL_ROWS = 36
 
@@ -13,11 +12,11 @@ TALL_ROWS = 36
 class Arrangement:
     width: int = 80
     height: int = 24
-    alone: Pane | None = None
+    alone: str | None = None
     """Has the whole screen: zoomed, or brought to the front of a narrow terminal."""
-    chosen: dict[Pane, bool] = field(default_factory=dict)
+    chosen: dict[str, bool] = field(default_factory=dict)
     """What the user showed or hid on a wide terminal. It outranks `used`."""
-    used: set[Pane] = field(default_factory=set)
+    used: set[str] = field(default_factory=set)
     """Panes that have had something to show. They stay, so that the layout does not jump."""
 
     @property
@@ -25,7 +24,7 @@ class Arrangement:
         return self.width >= WIDE_COLUMNS
 
     @property
-    def visible(self) -> tuple[Pane, ...]:
+    def visible(self) -> tuple[str, ...]:
         if self.alone or not self.wide:
             return (self.alone or "conversation",)
         wanted = {"conversation", *self.used}
@@ -35,18 +34,18 @@ class Arrangement:
         shown = tuple(pane for pane in PANES if self.chosen.get(pane, pane in wanted))
         return shown or ("conversation",)
 
-    def show(self, pane: Pane) -> None:
+    def show(self, pane: str) -> None:
         if self.wide:
             self.chosen[pane] = True
             self.alone = pane if self.alone == pane else None
         else:
             self.alone = None if pane == "conversation" else pane
 
-    def hide(self, pane: Pane) -> None:
+    def hide(self, pane: str) -> None:
         self.alone = None
         if self.wide:
             self.chosen[pane] = False
 
-    def zoom(self, pane: Pane) -> None:
+    def zoom(self, pane: str) -> None:
         if self.wide:
             self.alone = None if self.alone else pane

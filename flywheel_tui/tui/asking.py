@@ -17,6 +17,8 @@ READING_SECONDS = 0.4
 """A key that comes sooner after a decision opens was not meant for it."""
 TYPING_SECONDS = 1.5
 """Someone who is writing a message keeps the keyboard until they pause for this long."""
+_ROWS_SPARED = 5
+_LEAST_ROWS = 12
 
 
 def _panel_for(question: Question) -> "type[QuestionPanel]":
@@ -83,7 +85,10 @@ class Desk(VerticalGroup):
                 for part in self.siblings
                 if part.display
             )
-            self.panel.fit(width, min(height - taken, max(20, height * 2 // 3)))
+            # A list is as good when shorter, and what led to it, such as an error, must be seen.
+            spared = _ROWS_SPARED if self.panel.question.kind == "pick" else 0
+            room = max(min(height - taken, _LEAST_ROWS), height - taken - spared)
+            self.panel.fit(width, min(room, max(20, height * 2 // 3)))
 
     def typing(self) -> None:
         """A key went to the prompt, so the question waits for a pause."""

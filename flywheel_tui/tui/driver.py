@@ -2,6 +2,8 @@
 
 import os
 import select
+import signal
+import threading
 from contextlib import suppress
 from typing import IO, Any
 
@@ -30,6 +32,14 @@ class TerminalDriver(LinuxDriver):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._file = _Output(self._file)  # type: ignore[assignment, arg-type]
+        threading.Thread(target=self._notice_hang_up, daemon=True).start()
+
+    def _notice_hang_up(self) -> None:
+        """Only the session's leader is sent SIGHUP, and one such as make does not pass it on."""
+        watching = select.poll()
+        watching.register(self.fileno, select.POLLHUP)
+        if any(events & select.POLLHUP for _, events in watching.poll()):
+            os.kill(os.getpid(), signal.SIGHUP)
 
     def run_input_thread(self) -> None:
         while True:

@@ -8,7 +8,7 @@ from textual.content import Content
 from textual.keys import Keys, format_key, key_to_character
 
 from flywheel_core.model.text import one_line
-from flywheel_widgets.conversation import ConversationPane
+from flywheel_tui.tui.panes import FRAMES
 from flywheel_widgets.lines.view import LineView
 from flywheel_widgets.prompt.editor import Editor
 
@@ -27,11 +27,7 @@ SCREEN_BINDINGS: list[BindingType] = [
     Binding("ctrl+f", "search", "Search the conversation", id="app.search"),
     Binding("ctrl+p", "app.command_palette", "Command palette", id="app.palette", priority=True),
     Binding("f1", "help", "Show the keys", id="app.help"),
-    Binding("ctrl+n", "toggle_pane('conversation')", "Conversation", id="pane.conversation"),
-    Binding("ctrl+r", "toggle_pane('diff')", "Diff, to review changes", id="pane.diff"),
-    Binding("ctrl+t", "toggle_pane('todos')", "Todos", id="pane.todos"),
-    Binding("ctrl+o", "toggle_pane('jobs')", "Jobs and their output", id="pane.jobs"),
-    Binding("ctrl+l", "toggle_pane('ledger')", "Ledger", id="pane.ledger"),
+    *(Binding(f.KEY, f"toggle_pane('{f.PANE}')", f.ABOUT, id=f"pane.{f.PANE}") for f in FRAMES),
     Binding("z", "zoom", "Zoom the pane that has the focus", id="pane.zoom"),
     Binding("q", "hide", "Hide the pane that has the focus", id="pane.hide"),
 ]
@@ -55,9 +51,6 @@ def remappable(bindings: Iterable[BindingType]) -> list[Binding]:
 
 def key_groups() -> dict[str, list[Binding]]:
     """Imports every pane, so it is kept off the way to the first screen."""
-    from flywheel_widgets.diff import DiffPane
-    from flywheel_widgets.jobs import JobsPane
-    from flywheel_widgets.ledger import LedgerPane
     from flywheel_widgets.questions.panel import QuestionPanel
 
     screen = remappable(SCREEN_BINDINGS)
@@ -67,12 +60,13 @@ def key_groups() -> dict[str, list[Binding]]:
         "Panes": [binding for binding in screen if str(binding.id).startswith("pane.")],
         "In any pane": remappable(LineView.BINDINGS),
         "Question": remappable(QuestionPanel.BINDINGS),
-        "Conversation": remappable(ConversationPane.BINDINGS),
-        "Diff": remappable(DiffPane.BINDINGS),
-        "Jobs": remappable(JobsPane.BINDINGS),
-        "Ledger": remappable(LedgerPane.BINDINGS),
+        **{frame.PANE.title(): _own(frame.view_type()) for frame in FRAMES},
     }
     return {title: bindings for title, bindings in groups.items() if bindings}
+
+
+def _own(view: type[LineView]) -> list[Binding]:
+    return [] if view.BINDINGS is LineView.BINDINGS else remappable(view.BINDINGS)
 
 
 def key_name(key: str) -> str:

@@ -1,9 +1,25 @@
 """What the command palette lists, and how it is searched."""
 
-from textual.command import DiscoveryHit, Hit, Hits, Provider
+from textual.command import CommandPalette, DiscoveryHit, Hit, Hits, Provider
 from textual.content import Content
 
 from flywheel_core.model.text import one_line
+
+
+class Palette(CommandPalette):
+    CSS = """
+    Palette {
+        & > Vertical { margin-top: 1; max-width: 100; }
+        & #--input, & #--input.--list-visible { border: round $primary; }
+        & CommandInput, & CommandInput:focus { border: none; height: 1; padding: 0 1; }
+        & CommandList {
+            border: round $border-blurred; scrollbar-size-vertical: 1;
+            text-wrap: nowrap; text-overflow: ellipsis;
+        }
+        & CommandList > .option-list--option { padding: 0 1; text-style: none; }
+        & SearchIcon { display: none; }
+    }
+    """
 
 
 class PaletteCommands(Provider):

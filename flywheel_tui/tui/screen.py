@@ -10,8 +10,9 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.screen import Screen
 
-from flywheel_core.model.views import Pane, Status
+from flywheel_core.model.views import Status
 from flywheel_core.session import Session
+from flywheel_tui.modes.guidance import suggestion
 from flywheel_tui.tui.asking import Desk
 from flywheel_tui.tui.keys import SCREEN_BINDINGS, Keymap, remappable
 from flywheel_tui.tui.tabs import PaneTabs
@@ -58,6 +59,7 @@ class WorkScreen(Screen[None], inherit_bindings=False):
 
     def on_text_area_changed(self) -> None:
         if self.desk.panel:
+            self.show_hints()
             self._refit()
 
     def _refit(self) -> None:
@@ -88,13 +90,22 @@ class WorkScreen(Screen[None], inherit_bindings=False):
         if not self.is_running:
             return
         busy = self.status_line.status.activity is not None
-        if self.desk.panel:
-            self.editor.placeholder = "Waiting for your answer above"
+        panel, editor = self.desk.panel, self.editor
+        editor.suggested = "" if panel or busy else suggestion(self._session)
+        if panel:
+            editor.placeholder = "Waiting for your answer above"
         elif busy:
-            self.editor.placeholder = "Type to queue a message for the next step"
+            editor.placeholder = "Type to queue a message for the next step"
+        elif editor.suggested:
+            editor.placeholder = f"{self._keymap.name('prompt.send')} sends: {editor.suggested}"
         else:
-            self.editor.placeholder = "What would you like done?"
-        self.prompt.hint(self._keymap.hint(self._hints(busy), self.app.size.width - 6))
+            editor.placeholder = "What would you like done?"
+        hints = self._keymap.hint(self._hints(busy), self.app.size.width - 6)
+        # An empty prompt gives its frame to the question: at 24 rows, two more count.
+        resting = panel is not None and editor.is_empty
+        self.prompt.hint(hints, framed=not resting)
+        if panel:
+            panel.border_subtitle = hints if resting else None
 
     def _hints(self, busy: bool) -> Iterator[tuple[str, str]]:
         """The keys that matter most just now, first."""
@@ -113,7 +124,8 @@ class WorkScreen(Screen[None], inherit_bindings=False):
             self._keymap.learn(own + shared)
             yield from ((str(b.id), b.description.lower()) for b in own + shared if b.show)
         elif panel:
-            yield "app.next", "or a pause gives the keys to the question"
+            if not self.editor.is_empty:
+                yield "app.next", "or a pause gives the keys to the question"
         else:
             yield from [("app.back", "interrupt")] if busy else []
             yield from [("/", "commands"), ("@", "files"), ("prompt.new_line", "new line")]
@@ -216,29 +228,29 @@ class WorkScreen(Screen[None], inherit_bindings=False):
 
         self.app.push_screen(KeyHelp(self._keymap))
 
-    def action_toggle_pane(self, pane: Pane) -> None:
+    def action_toggle_pane(self, pane: str) -> None:
         """Show a pane and go to it; from inside it, hide it."""
         if self.workbench.focused_pane == pane:
             self.action_hide(pane)
         else:
             self.open_pane(pane)
 
-    def action_zoom(self, pane: Pane | None = None) -> None:
+    def action_zoom(self, pane: str | None = None) -> None:
         if pane := pane or self.workbench.focused_pane:
             self.workbench.arrangement.zoom(pane)
             self.workbench.lay_out()
             self._focus_pane(pane)
 
-    def action_hide(self, pane: Pane | None = None) -> None:
+    def action_hide(self, pane: str | None = None) -> None:
         if pane := pane or self.workbench.focused_pane:
             self.workbench.arrangement.hide(pane)
             self.to_prompt()
 
-    def open_pane(self, pane: Pane) -> None:
+    def open_pane(self, pane: str) -> None:
         self.reveal(pane)
         self._focus_pane(pane)
 
-    def reveal(self, pane: Pane) -> None:
+    def reveal(self, pane: str) -> None:
         self.workbench.arrangement.show(pane)
         self.workbench.lay_out()
 
@@ -248,7 +260,7 @@ class WorkScreen(Screen[None], inherit_bindings=False):
         self.workbench.arrangement.alone = None
         self.workbench.lay_out()
 
-    def _focus_pane(self, pane: Pane) -> None:
+    def _focus_pane(self, pane: str) -> None:
         self.set_focus(self.workbench.panes[pane])
 
     @on(PaneTabs.Clicked)

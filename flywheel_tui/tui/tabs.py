@@ -8,9 +8,8 @@ from textual.message import Message
 from textual.style import Style
 from textual.widget import Widget
 
-from flywheel_core.model.views import Pane
-from flywheel_tui.tui.arrangement import PANES
 from flywheel_tui.tui.keys import Keymap
+from flywheel_tui.tui.panes import PANES
 
 
 class PaneTabs(Widget):
@@ -18,17 +17,17 @@ class PaneTabs(Widget):
     DEFAULT_CSS = "PaneTabs { height: 1; background: $surface; text-wrap: nowrap; }"
 
     class Clicked(Message):
-        def __init__(self, pane: Pane) -> None:
+        def __init__(self, pane: str) -> None:
             super().__init__()
-            self.pane: Pane = pane
+            self.pane = pane
 
     def __init__(self, keymap: Keymap) -> None:
         super().__init__()
         self._keymap = keymap
-        self._visible: Sequence[Pane] = ()
-        self._holds: Mapping[Pane, str] = {}
+        self._visible: Sequence[str] = ()
+        self._holds: Mapping[str, str] = {}
 
-    def show(self, visible: Sequence[Pane], holds: Mapping[Pane, str]) -> None:
+    def show(self, visible: Sequence[str], holds: Mapping[str, str]) -> None:
         self._visible, self._holds = visible, holds
         self.refresh()
 
@@ -39,7 +38,7 @@ class PaneTabs(Widget):
                 break
         return line
 
-    def _tab(self, pane: Pane, short: bool, counts: bool) -> Content:
+    def _tab(self, pane: str, short: bool, counts: bool) -> Content:
         shown = pane in self._visible
         key = self._keymap.name(f"pane.{pane}")
         holds = self._holds.get(pane, "") if counts else ""

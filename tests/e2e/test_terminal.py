@@ -28,6 +28,19 @@ from flywheel_tui.tui.screen import WorkScreen
 WorkScreen.action_cycle_mode = lambda self: 1 / 0
 raise SystemExit(cli.main())
 """
+PLAIN_FAULTS = [
+    (
+        "from flywheel_tui.modes import plain\nsay = plain.say\n"
+        "plain.say = lambda text: 1 / 0 if 'Explode' in text else say(text)",
+        "go on",
+    ),
+    (
+        "from flywheel_tui.modes import plain\nfrom flywheel_core.model.questions import Question\n"
+        "plain.Lines.get_unseen = lambda self: 1 / 0\n"
+        "plain.Plain._write_in_editor = lambda self: self._ask(Question('secret', 'Key'))",
+        "/editor",
+    ),
+]
 
 
 @pytest.fixture
@@ -92,7 +105,7 @@ def test_approve_then_undo_then_exit(start, server, project):
         terminal.wait_until(lambda: (project / "a.txt").read_bytes() == ORIGINAL)
         terminal.type("/exit\r")
         assert terminal.wait_for_exit() == 0
-        assert terminal.restored
+        assert terminal.restored and b"flywheel --resume " in terminal.output
 
 
 @pytest.mark.parametrize("key", ["n", "\x1b"])
@@ -210,18 +223,66 @@ def test_closing_the_window_while_a_reply_streams(start, server, project, home):
     assert_closed(project, home)
 
 
+def test_closing_the_window_under_a_parent_that_keeps_the_signal(start, server, project, home):
+    server.add(*EDIT)
+    like_make = ("/bin/sh", "-c", 'trap : HUP; "$0" "$@"; exit $?', FLYWHEEL)
+    with start("go", command=like_make) as terminal:
+        terminal.wait_for(ANSWERABLE)
+        terminal.hang_up()
+        terminal.wait_for_exit()
+    assert_closed(project, home)
+
+
 def test_a_crash_restores_the_terminal_and_says_how_to_resume(start, server, project, home):
     server.add(reply("Half a thought", hold=threading.Event()))
     with start("remember me", command=(sys.executable, "-P", "-c", FAULTY)) as terminal:
         terminal.wait_for("Half a thought")
-        terminal.type("\x1b[Z")
+        terminal.type("a long draft\x1b[Z")
         assert terminal.wait_for_exit() == 1
         assert terminal.restored
         assert b"ZeroDivisionError" in terminal.output and b"Traceback" not in terminal.output
+        assert b"You had not sent this:\r\na long draft" in terminal.output
         session = re.search(rb"flywheel --resume (\S+)", terminal.output)[1].decode()
     assert_closed(project, home)
     with start("--resume", session) as terminal:
         terminal.wait_for("remember me")
+
+
+@pytest.mark.parametrize(("plant", "line"), PLAIN_FAULTS, ids=["speaking", "reading a secret"])
+def test_a_crash_of_plain_mode_does_the_same(start, server, project, home, plant, line):
+    server.add(say("Hello."), reply("Explode\n", hold=threading.Event()))
+    program = f"from flywheel_tui import cli\n{plant}\nraise SystemExit(cli.main())"
+    with start("--plain", "remember me", command=(sys.executable, "-P", "-c", program)) as terminal:
+        terminal.wait_for("Ready.")
+        terminal.type(f"{line}\r")
+        assert terminal.wait_for_exit() == 1
+        assert terminal.modes_restored
+        assert b"ZeroDivisionError" in terminal.output and b"Traceback" not in terminal.output
+        session = re.search(rb"flywheel --resume (\S+)", terminal.output)[1].decode()
+    assert flywheel("ledger", "verify", cwd=project, home=home).returncode == 0
+    with start("--plain", "--resume", session) as terminal:
+        terminal.wait_for("Earlier, you: remember me")
+
+
+def test_from_nothing_to_the_demo_and_on_to_a_server_by_its_address(project, home, server):
+    server.add(call("run", cmd="ls"), say("Nothing here."))
+    with Terminal([FLYWHEEL], cwd=project, env=clean_env(home)) as terminal:
+        for shown, typed in (
+            ("Enter choose", "\r"),
+            ("Enter sends: The tests", "\r"),
+            (ANSWERABLE, "\x03"),
+            ("Interrupted", "/provider\r"),
+            ("Enter choose", "llama.cpp\r"),
+            ("Could not connect", ""),
+            ("Enter choose", "another\r"),
+            ("Enter send ", f"{server.url}/v1\r"),
+            ("❯ scripted", "\r"),
+            (ANSWERABLE, "y"),
+            ("/scripted, in", "look around\r"),
+        ):
+            terminal.wait_for(shown)
+            terminal.type(typed)
+        terminal.wait_for("Nothing here.")
 
 
 @pytest.mark.parametrize("flags", [("--no-save",), ("--backend", "mock")])

@@ -187,4 +187,5 @@ def test_always(load, command, patterns):
 
 def test_always_covers_the_tool_but_only_one_folder_outside():
     assert always_rules(touch("edit_file", "a")) == ("edit_file:*", "write_file:*")
+    assert always_rules(Action("run", "command", command="t\u2028")) == ()
     assert always_rules(touch("read_file", "/far/away/a")) == ("read_file:/far/away",)

@@ -78,11 +78,15 @@ class Terminal:
         return {cell.fg for cell in cells} | {cell.bg for cell in cells}
 
     @property
+    def modes_restored(self):
+        return termios.tcgetattr(self._slave) == self._modes
+
+    @property
     def restored(self):
         """The line discipline is as it was, and each mode that was switched is switched back."""
         pairs = [(f"\x1b[?{mode}h", f"\x1b[?{mode}l") for mode in (1049, 1000, 1003, 1004, 2004)]
         pairs += [("\x1b[?25l", "\x1b[?25h"), ("\x1b[?7l", "\x1b[?7h")]
-        return termios.tcgetattr(self._slave) == self._modes and all(
+        return self.modes_restored and all(
             self.output.rfind(off.encode()) > self.output.rfind(on.encode()) for on, off in pairs
         )
 

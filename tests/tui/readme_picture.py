@@ -17,7 +17,7 @@ from tests.tui.driving import idle, picture, until
 
 
 async def main(user):
-    flags = {"provider": "mock", "permission_mode": "auto", "test_cmd": "python3 -m unittest"}
+    flags = {"provider": "mock", "permission_mode": "auto"}
     options = Options(cwd=user, env=clean_env(user / ".flywheel"), flags=flags)
     app = FlywheelApp(options, DEMO_REQUEST)
     try:

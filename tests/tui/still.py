@@ -2,6 +2,7 @@
 
 import difflib
 import hashlib
+from types import SimpleNamespace
 
 from flywheel_core.config.settings import Settings
 from flywheel_core.model import entries as e
@@ -58,24 +59,24 @@ DIFFS = (file_diff("shop/basket.py", BEFORE, AFTER), file_diff("tests/test_count
 def _call(name, summary, brief, text="", effect="read"):
     call_id = f"{name} {summary}"
     yield e.Called(call_id, name, {}, summary)
-    verdict = Verdict(True, "user", "The user allowed it.")
+    verdict = Verdict(True, "user", "The user approved this.")
     yield e.Decided(call_id, Action(name, effect, (Target(summary, True),)), verdict)
     if effect == "write":
         change = FileChange(summary, None, FileState("file", "0" * 64, 1))
         yield e.Changed(ChangeSet((change,)), "tool", call_id)
-    yield e.Returned(call_id, name, text, False, brief)
+    yield e.Returned(call_id, name, text, False, brief, exit_code=0 if name == "run" else None)
 
 
 def _entries():
     thought = Thinking("The sum probably leaves out the count.")
     payloads = [
-        e.SessionStarted("20260102-0930-4f2a", "1.0", "/home/you/shop"),
+        e.SessionStarted("4f2a91c07be3", "1.0", "/home/you/shop"),
         e.UserSaid("A basket with three of one thing is charged for one. Fix it."),
         e.Replied((thought, Text("I will look at how the total is made.")), "a", "b", "tool_use"),
         *_call("read_file", "shop/basket.py", "6 lines", BEFORE),
-        *_call("edit_file", "shop/basket.py", "+2 -2", effect="write"),
-        *_call("write_file", "tests/test_count.py", "+5 -0", effect="write"),
-        *_call("run", "pytest -q", "exit 0", "14 passed in 0.31s", effect="command"),
+        *_call("edit_file", "shop/basket.py", "line 3", effect="write"),
+        *_call("write_file", "tests/test_count.py", "5 lines", effect="write"),
+        *_call("run", "pytest -q", "exit 0", "14 passed in 0.31s\n[exit 0]", effect="command"),
         e.Replied((Text(ANSWER),), "a", "b", "end"),
         e.TurnEnded("done", 5, 12.4),
     ]
@@ -86,6 +87,7 @@ def _entries():
 
 
 class StillSession:
+    runtime = SimpleNamespace(scratch=None)
     banner = "Flywheel in ~/shop\nModel: ollama/qwen3-coder. Mode: ask."
     commands = (
         CommandInfo("help", "List the commands"),
@@ -103,7 +105,7 @@ class StillSession:
         self.settings = Settings(theme=theme)
         self.entries = self.conversation = list(_entries()) if worked else []
         self.status = Status(
-            "20260102-0930-4f2a",
+            "4f2a91c07be3",
             "~/shop",
             "ask",
             "ollama/qwen3-coder",
@@ -145,7 +147,7 @@ class StillSession:
         return self._diffs
 
     async def verify(self):
-        return f"The chain verifies: {len(self.entries)} entries."
+        return f"chain ok: {len(self.entries)} entries, head {self.entries[-1].hash[:12]}"
 
     async def complete_path(self, query):
         return ["shop/basket.py", "docs/basket rules.md", "tests/test_basket.py"]

@@ -5,7 +5,7 @@ from textual.events import Resize
 from textual.geometry import Size
 
 from flywheel_core.model.events import FilesChanged
-from flywheel_tui.tui.arrangement import PANES
+from flywheel_tui.tui.panes import PANES
 from tests.support.model_server import call, say
 from tests.tui.driving import idle, keys, screen_text, send, until
 
@@ -14,7 +14,7 @@ TOGGLES = dict(zip(PANES, ["ctrl+n", "ctrl+r", "ctrl+t", "ctrl+o", "ctrl+l"], st
 
 
 def shown(app):
-    return [pane for pane, frame in app.work.workbench.frames.items() if frame.display]
+    return [pane for pane, frame in app.work.workbench.frames.items() if frame.shown]
 
 
 async def click(app, text, row=None):

@@ -2,6 +2,7 @@ import threading
 
 import pytest
 from textual import events
+from textual.document._wrapped_document import WrappedDocument
 
 from flywheel_core.model import entries as e
 from tests.support.model_server import call, reply, say
@@ -133,3 +134,14 @@ async def test_it_opens_with_the_request_running(open_app, server):
     async with open_app(request="fix the bug") as app:
         await until(app, "On it.")
         assert said(app) == ["fix the bug"]
+
+
+async def test_a_long_draft_knows_its_height_without_counting(open_app):
+    async with open_app() as app:
+        editor = app.work.editor
+        editor.type(("word " * 30 + "\n") * 500)
+        await keys(app, list("end"), "up", "backspace", "ctrl+z")
+        wrapped = editor.wrapped_document
+        assert type(wrapped) is not WrappedDocument
+        assert wrapped.height == WrappedDocument.height.fget(wrapped) > 1000
+        assert editor.virtual_size.height == wrapped.height

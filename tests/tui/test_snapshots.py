@@ -8,9 +8,15 @@ from msgspec.structs import replace
 from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
 
 from flywheel_core.model import events as ev
+from flywheel_core.model.actions import Action, Target
+from flywheel_core.model.messages import ToolCall
 from flywheel_core.model.questions import Choice, Question
-from flywheel_core.model.result import Result
+from flywheel_core.model.result import Provenance, Result
+from flywheel_core.session import Options, Session
+from flywheel_core.slash.modes import offer_plan
 from flywheel_tui.tui.app import FlywheelApp
+from tests.support.agent import Person
+from tests.support.command import clean_env
 from tests.support.programs import CHECKOUT
 from tests.tui.driving import keys, picture, settled, until
 from tests.tui.still import DIFFS, StillSession
@@ -29,42 +35,55 @@ class Picture(SingleFileSnapshotExtension):
         return test_location.testname.partition("[")[2].rstrip("]")
 
 
-def permission(always, **about):
-    choices = (
-        Choice("yes", "Yes", "y"),
-        Choice("no", "No", "n"),
-        Choice("tell", "No, with a note to the model", "t", note=True),
-        Choice("always", f"Always allow {always} in this session", "a"),
-    )
-    return Question("permission", choices=choices, **about)
+def gated(action, diffs=()):
+    """The question that the real gate asks about this action."""
+
+    async def ask(session):
+        call = ToolCall("1", action.tool, {})
+        await session.runtime.gate.decide(call, action)
+
+    async def question(project, home):
+        return replace(await asked(ask, project, home), diffs=diffs)
+
+    return question
 
 
-EDIT = permission(
-    "edit_file", title="Edit shop/basket.py?", why="Ask mode asks before a write.", diffs=DIFFS[:1]
-)
-COMMAND = permission(
-    "pytest *",
-    title="Run this command?",
-    why="Ask mode asks before a command.",
-    command="pytest -q tests/test_basket.py -k 'total and not [slow]' --maxfail 1",
-)
-PLAN = Question(
-    "confirm",
-    "Go ahead with this plan?",
-    (Choice("edit", "Approve and switch to edit", "y"), Choice("no", "Keep planning", "n")),
-    body="1. Charge for every unit.\n2. Round the coupon.\n3. Run pytest -q.",
-)
+async def plan(project, home):
+    result = Result(status="done", final="1. Charge for every unit.")
+    return await asked(lambda session: offer_plan(session, result), project, home)
+
+
+async def asked(work, project, home):
+    person = Person(["no"])
+    session = Session(Options(project, clean_env(home), save=False), person.answer)
+    try:
+        await work(session)
+    finally:
+        await session.close()
+    return person.asked[0]
+
+
+EDIT = gated(Action("edit_file", "write", (Target("shop/basket.py", True),)), DIFFS[:1])
+TESTS = "pytest -q tests/test_basket.py -k 'total and not [slow]' --maxfail 1"
+COMMAND = gated(Action("run", "command", command=TESTS, writes="staged"))
 RESUME = Question(
     "pick",
     "Resume which session?",
-    (
-        Choice("1", "Today 09:30      Fix the basket total", detail="3 turns on main\nFix it."),
-        Choice("2", "Yesterday 16:02  Add coupons", detail="8 turns on coupons"),
-        Choice("3", "Monday 11:45     Speed up the search page", detail="2 turns on main"),
+    tuple(
+        Choice(name, label, detail=f"{name}, 3 requests. Last reply:\nThe tests pass.")
+        for name, label in (
+            ("4f2a91c07be3", "2026-01-02 09:30  Fix the basket total"),
+            ("d80c5e16a7f4", "2026-01-01 16:02  Add coupons"),
+            ("27b9f3a4c01d", "2025-12-29 11:45  Speed up the search page"),
+        )
     ),
 )
 NAME = Question("text", "What should the coupon be called?", why="The model asks.")
-KEY = Question("secret", "API key for Anthropic", why="It is kept in the system keyring.")
+KEY = Question("secret", "Paste your Anthropic key", why="It is checked, then stored encrypted.")
+EVIDENCE = Provenance(
+    verified=("`ruff check .` passed",),
+    observed=("wrote shop/basket.py", "created tests/test_count.py", "ran `pytest -q` (exit 0)"),
+)
 
 SCENES = {
     "welcome": (None, [], "Flywheel in"),
@@ -74,14 +93,14 @@ SCENES = {
     "diff-zoomed": (None, ["ctrl+r", "z", "v"], "revert hunk"),
     "todos": (None, ["ctrl+t"], "Note the fix"),
     "jobs": (None, ["ctrl+o"], "GET /basket"),
-    "ledger": (None, ["ctrl+l", "up", "up", "up", "enter"], "The chain verifies"),
+    "ledger": (None, ["ctrl+l", "up", "up", "up", "enter"], "chain ok: 19"),
     "commands": (None, ["/"], "List the commands"),
     "paths": (None, [list("Explain @bask")], "basket rules"),
-    "permission-diff": (EDIT, [], "Always allow"),
-    "permission-command": (COMMAND, [], "Always allow"),
+    "permission-diff": (EDIT, [], "Always in this session"),
+    "permission-command": (COMMAND, [], "Always in this session"),
     "permission-note": (COMMAND, [list("tRun the whole suite instead")], "whole suite"),
-    "confirm": (PLAN, [], "Keep planning"),
-    "pick": (RESUME, [], "3 turns"),
+    "confirm": (plan, [], "Keep planning"),
+    "pick": (RESUME, [], "3 requests"),
     "text": (NAME, [list("SPRING10")], "SPRING10"),
     "secret": (KEY, [list("not-a-real-key")], "•••"),
     "help": (None, ["f1"], "Anywhere"),
@@ -93,8 +112,9 @@ SCENES = {
 @pytest.mark.parametrize("size", ["80x24", "160x48"])
 @pytest.mark.parametrize("theme", ["dark", "light"])
 @pytest.mark.parametrize("scene", SCENES)
-async def test_picture(scene, theme, size, snapshot, monkeypatch):
+async def test_picture(scene, theme, size, snapshot, monkeypatch, tmp_path, home):
     question, presses, expected = SCENES[scene]
+    question = await question(tmp_path, home) if callable(question) else question
     session = StillSession(theme, worked=scene != "welcome")
     monkeypatch.delenv("NO_COLOR", raising=False)
     monkeypatch.setattr("flywheel_tui.tui.app.Session", lambda *_: session)
@@ -110,7 +130,7 @@ async def test_picture(scene, theme, size, snapshot, monkeypatch):
         elif session.entries:
             head = session.entries[-1].hash
             result = Result(status="done", steps=5, seconds=12.4, ledger_head=head, chain_ok=True)
-            session.publish(ev.TurnFinished(result))
+            session.publish(ev.TurnFinished(replace(result, provenance=EVIDENCE)))
         if question:
             asking = asyncio.create_task(app.ask(question))
             await until(app, lambda: app.work.desk.has_keyboard)

@@ -26,7 +26,7 @@ def test_at_80_columns_words_shorten_before_any_field_goes():
 
 def test_what_is_unknown_is_not_shown_as_zero():
     unknown = replace(STATUS, model=None, context_window=None, tokens=None, sandbox="", branch=None)
-    assert status_line(unknown, None, 78).plain == " ask  starting · context 9.4k"
+    assert status_line(unknown, None, 78).plain == " ask  starting"
     assert "no model" in status_line(replace(STATUS, model=None), None, 78).plain
 
 

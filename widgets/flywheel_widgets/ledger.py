@@ -101,6 +101,7 @@ class LedgerPane(LineView):
         self.kind: str | None = None
         self._records: list[_Record] = []
         self._chain = ""
+        self._since_check = 0
 
     @property
     def is_empty(self) -> bool:
@@ -113,17 +114,19 @@ class LedgerPane(LineView):
     def add(self, entry: e.Entry) -> None:
         if self._records and entry.seq <= self._records[-1].entry.seq:
             return
+        self._since_check += 1
         self._records.append(record := _Record(entry))
         if self._passes(record):
             self.blocks.append(record)
         self.changed()
 
     def set_chain(self, text: str) -> None:
-        self._chain = text
+        self._chain, self._since_check = text, 0
         self.changed()
 
     def head(self) -> Sequence[Line]:
-        lines = [Line((self._chain, "muted"))] if self._chain else []
+        newer = f"; {self._since_check:,} newer" if self._since_check else ""
+        lines = [Line((self._chain + newer, "muted"))] if self._chain else []
         if self.kind:
             only = f"Only {self.kind}: {len(self.blocks):,} of {len(self._records):,}"
             lines.append(Line((only, "primary"), clip=True))

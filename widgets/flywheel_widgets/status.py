@@ -56,8 +56,8 @@ def status_line(status: Status, elapsed: float | None, width: int) -> Content:
             "$text-warning" if odd_model else "$foreground",
         ),
         "context": (
-            f"context {used}{window}",
-            f"ctx {used}",
+            f"context {used}{window}" if status.model else "",
+            f"ctx {used}" if status.model else "",
             "$text-warning" if share and share >= 0.8 else muted,
         ),
         "tokens": (spent and f"{spent} tokens", spent and f"{spent} tok", muted),

@@ -55,7 +55,10 @@ def always_rules(action: Action) -> tuple[str, ...]:
     commands = simple_commands(action.command) if action.effect == "command" else None
     if commands is None or any("\n" in word for words in commands for word in words):
         return ()
-    return tuple(dict.fromkeys(f"{action.tool}:{_pattern(words)}" for words in commands))
+    rules = tuple(dict.fromkeys(f"{action.tool}:{_pattern(words)}" for words in commands))
+    # A rule is read back without the blanks around it, and would then be about another command.
+    patterns = (rule.partition(":")[2] for rule in rules)
+    return rules if all(pattern == pattern.strip() for pattern in patterns) else ()
 
 
 def _pattern(words: Words) -> str:

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from flywheel_core.gate.rules import HARMLESS
 from flywheel_core.model.errors import ModelError
 from flywheel_core.model.events import Notice
-from flywheel_core.slash.command import confirm
-from flywheel_core.slash.models import choose, demo_hint
-from flywheel_core.slash.modes import allow_harmless
+from flywheel_core.slash.models import choose, demo_hint, without_rules
 
 if TYPE_CHECKING:
     from flywheel_core.session.session import Session
@@ -25,13 +22,6 @@ async def no_model(session: Session, error: ModelError) -> None:
         session.publish(Notice(f"{error}\n/provider asks again.", "warning"))
         return
     session.publish(Notice(said))
-    if _without_rules(session) and await confirm(
-        session,
-        "Run harmless commands without asking?",
-        "Yes, save these rules",
-        f"{', '.join(HARMLESS)}. They still run in the sandbox. /permissions changes this later.",
-    ):
-        await allow_harmless(session)
 
 
 def welcome(session: Session) -> None:
@@ -39,12 +29,6 @@ def welcome(session: Session) -> None:
         session.publish(Notice(demo_hint(session)))
     elif not session.settings.model:
         session.publish(Notice(f"Model: {session.status.model}. /model changes it."))
-    if _without_rules(session) and not (session.runtime.home / "sessions").exists():
+    if without_rules(session) and not (session.runtime.home / "sessions").exists():
         offer = "/permissions harmless lets commands such as ls and git status run without asking."
         session.publish(Notice(offer))
-
-
-def _without_rules(session: Session) -> bool:
-    runtime = session.runtime
-    ruled = (runtime.home / "permissions.json").exists()
-    return not ruled and not runtime.scratch and runtime.policy.mode != "auto"

@@ -22,8 +22,8 @@ from flywheel_core.model.text import one_line
 from flywheel_core.providers.catalog import Backend, all_backends
 from flywheel_core.providers.connect import BackendState, connect, survey
 from flywheel_core.providers.endpoint import locate, pinned
+from flywheel_core.session.opening import DEMO
 
-DEMO = "mock"
 KEY_TRIES = 3
 CHECK_SECONDS = 30
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from itertools import compress, count, islice
 
 _BLOCK = 2**20
+_LONGEST_LINE = 64 * 2**20
 _LIFETIME_SECONDS = 120
 _NEEDS_LINES = re.compile(r"\[\^|\\[ABDSWZ]|\(\?[^:i]|[*+?}]\+")
 """On many lines at once these could miss a match or run far, so no block is ruled out whole."""
@@ -22,7 +23,9 @@ def _matching_lines(path: str, pattern: re.Pattern[str], by_block: bool) -> Iter
     with open(path, "rb") as file:
         while (block := file.read(_BLOCK)) and b"\0" not in block:
             encoding = "utf-8-sig" if first == 1 else "utf-8"
-            text = (block + file.readline()).decode(encoding, "surrogateescape")
+            if len(rest := file.readline(_LONGEST_LINE)) == _LONGEST_LINE:
+                return
+            text = (block + rest).decode(encoding, "surrogateescape")
             text = text.replace("\r\n", "\n").removesuffix("\n")
             if not by_block or pattern.search(text):
                 yield from compress(count(first), map(pattern.search, text.split("\n")))

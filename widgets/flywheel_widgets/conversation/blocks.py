@@ -4,40 +4,19 @@ from collections.abc import Sequence
 
 from flywheel_core.model import entries as e
 from flywheel_core.model.checked import Checked
-from flywheel_core.model.delegated import Delegated
-from flywheel_core.model.describe import describe_changes
 from flywheel_core.model.text import count, one_line
-from flywheel_widgets.conversation.markdown import Stream, markdown
+from flywheel_widgets.conversation.markdown import Stream
 from flywheel_widgets.lines.block import Block
 from flywheel_widgets.lines.line import Line, Part, plain, split
 from flywheel_widgets.lines.output import BAR, Output, output_line, output_lines, with_output
 
+PARSED_A_FRAME = 5000
+"""A reply that arrives whole is shown this many characters at a time, so keys are not held up."""
 LIVE_LINES = 6
 MESSAGE_LINES = 20
 """A longer message, most likely a paste, is folded to this."""
 
 _INDENT: Sequence[Part] = (("  ", ""),)
-_VERBS = {
-    "read_file": "Read",
-    "write_file": "Write",
-    "edit_file": "Edit",
-    "list_dir": "List",
-    "glob": "Find",
-    "grep": "Search",
-    "run": "Run",
-    "run_background": "Start",
-    "processes": "Jobs",
-    "todo": "Todos",
-    "ask_user": "Ask",
-    "outline": "Outline",
-    "skill": "Skill",
-    "remember": "Remember",
-    "task": "Delegate",
-    "tasks": "Delegate",
-    "web_fetch": "Fetch",
-    "web_search": "Search the web",
-    "mcp_search": "Find a tool",
-}
 
 
 class Spoken(Block):
@@ -77,30 +56,33 @@ class Request(Spoken):
 class Reply(Spoken):
     def __init__(self) -> None:
         super().__init__("")
-        self._stream: Stream | None = Stream()
+        self._stream: Stream | None = None
+        self._fed = 0
+        """How much of the text the stream has had."""
         self._finished = False
         self._label = ""
 
     def finish(self, text: str, label: str) -> None:
         """What was rendered as it arrived is kept, unless the record says otherwise."""
         if text.strip() != self.text.strip():
-            self._stream = None
-        self.text, self._label, self._finished = text, label, True
+            self.text, self._stream = text, None
+        self._label, self._finished = label, True
         self.forget()
 
     def add(self, text: str) -> None:
-        assert self._stream is not None
         self.text += text
-        self._stream.add(text)
         self.forget()
 
     def build(self) -> list[Line]:
         if self._stream is None:
-            lines = markdown(self.text)
-        elif self._finished:
-            lines, self._stream = self._stream.finish(), None
-        else:
-            lines = self._stream.lines()
+            self._stream, self._fed = Stream(), 0
+        more = self.text[self._fed : self._fed + PARSED_A_FRAME]
+        self._stream.add(more)
+        self._fed += len(more)
+        self.unfinished = self._fed < len(self.text)
+        if self.unfinished or not self._finished:
+            return self._stream.lines() or plain(self.text[: self._fed])
+        lines, self._stream = self._stream.finish(), None
         # Text that Markdown would draw as nothing is still something that the model said.
         lines = lines or plain(self.text)
         return [*lines, Line((self._label, "muted italic"))] if self._label else lines
@@ -155,102 +137,6 @@ class Remark(Spoken):
             Line((text, self._roles), prefix=_INDENT if number else sign)
             for number, text in enumerate(split(self.text.rstrip()))
         ]
-
-
-class Call(Block):
-    """A tool call, from when it is made until it has its result."""
-
-    foldable = True
-
-    def __init__(self, called: e.Called) -> None:
-        self._called = called
-        self._refusal = ""
-        self._notes: list[Part] = []
-        self._output: Output | None = None
-        self._result: e.Returned | None = None
-
-    @property
-    def source(self) -> str:
-        body = self._result.text if self._result else "\n".join(self._live())
-        notes = [text for text, _ in self._notes]
-        return "\n".join(filter(None, [self._subject, self._refusal, *notes, body]))
-
-    @property
-    def _subject(self) -> str:
-        command = self._called.arguments.get("cmd")
-        return command if isinstance(command, str) else self._called.summary
-
-    def decide(self, decided: e.Decided) -> None:
-        if decided.verdict.allowed:
-            return
-        if decided.action.command is not None and decided.action.effect == "write":
-            self._note(f"Its changes were dropped: {decided.verdict.reason}", "warning")
-        else:
-            self._refusal = " ".join(decided.verdict.reason.split())
-            self.forget()
-
-    def change(self, changed: e.Changed) -> None:
-        if changed.cause == "command":
-            self._note(f"Changed {describe_changes(changed.changes)}", "accent")
-
-    def delegate(self, run: Delegated) -> None:
-        if run.state != "started":
-            sound = run.state == "done" and run.chain_ok
-            words = f"{run.line}. /agents {run.number} opens its ledger."
-            self._note(words, "muted" if sound else "warning")
-
-    def _note(self, text: str, roles: str) -> None:
-        self._notes.append((" ".join(text.split()), roles))
-        self.forget()
-
-    def add(self, text: str) -> None:
-        if self._output is None:
-            self._output = Output()
-        self._output.add(text)
-        self.forget()
-
-    def finish(self, result: e.Returned) -> None:
-        self._result, self._output = result, None
-        self.forget()
-
-    def _live(self) -> list[str]:
-        if self._output is None:
-            return []
-        return self._output.tail() if self.opened else self._output.tail(LIVE_LINES)
-
-    def _state(self) -> tuple[str, str, str]:
-        result = self._result
-        if self._refusal:
-            return "⊘", "warning", "refused"
-        if result is None:
-            return "○", "primary", "…"
-        brief = result.brief + (", unsandboxed" if result.sandbox == "none" else "")
-        if result.is_error or result.exit_code:
-            return "✗", "bad", one_line(brief or result.text or "failed", 200)
-        return "✓", "good", one_line(brief)
-
-    def build(self) -> Sequence[Line]:
-        sign, roles, brief = self._state()
-        name, summary = self._called.name, self._called.summary
-        title = Line(
-            (_VERBS.get(name, name), "bold"),
-            (f" {summary}" if summary else "", ""),
-            prefix=[(f"{sign} ", roles)],
-            suffix=[
-                (f"  {brief}" if brief else "", roles if sign in "✗⊘" else "muted"),
-                (f" {self.arrow}" if self._result else "", "faint"),
-            ],
-            clip=True,
-        )
-        notes = [(self._refusal, "warning")] if self._refusal else []
-        lines = [title, *(Line(note, prefix=[("  └ ", "rule")]) for note in notes + self._notes)]
-        if not self.opened:
-            return lines + [output_line(text, clip=True) for text in self._live()]
-        if self._subject != summary or len(summary) > 40:
-            lines += [output_line(text, "") for text in split(self._subject)]
-        if self._result is None:
-            return with_output(lines, self._live())
-        return with_output(lines, output_lines(self._result.text.rstrip() or "(nothing)"))
 
 
 class Check(Block):

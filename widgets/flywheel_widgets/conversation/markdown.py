@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 LONGEST_TAIL = 1500
 """While a reply arrives, at most about this many characters are parsed for a frame."""
+LONGEST_REDRAWN = 12_000
+"""A longer block stays as it was drawn in pieces, since parsing it whole would stall the screen."""
 DEEPEST = 24
 """The parser drops what is nested deeper, so such a text is shown as it was written."""
 
@@ -77,8 +79,11 @@ class Stream:
         return [Line(), *lines] if lines and self._settled and not self._opening else lines
 
     def _end_blocks(self, cut: int) -> None:
-        lines = markdown(self._cut_off + self._tail[:cut])
-        self._settled[self._final :] = [Line(), *lines] if lines and self._final else lines
+        if len(self._cut_off) > LONGEST_REDRAWN:
+            self._settled += self._render(self._parse(self._tail[:cut]))
+        else:
+            lines = markdown(self._cut_off + self._tail[:cut])
+            self._settled[self._final :] = [Line(), *lines] if lines and self._final else lines
         self._final, self._tail = len(self._settled), self._tail[cut:]
         self._cut_off, self._opening, self._opening_lines = "", "", 0
 

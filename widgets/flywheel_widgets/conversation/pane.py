@@ -15,7 +15,6 @@ from flywheel_core.model.describe import describe_changes, describe_entry
 from flywheel_core.model.messages import Thinking
 from flywheel_core.model.result import Result
 from flywheel_widgets.conversation.blocks import (
-    Call,
     Check,
     Fold,
     OwnCommand,
@@ -24,6 +23,7 @@ from flywheel_widgets.conversation.blocks import (
     Request,
     Thought,
 )
+from flywheel_widgets.conversation.call import Call
 from flywheel_widgets.conversation.views import Banner, Ending, view_blocks
 from flywheel_widgets.lines.block import Block, Place
 from flywheel_widgets.lines.line import Line

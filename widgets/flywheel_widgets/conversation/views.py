@@ -1,6 +1,7 @@
 """What slash commands show, the banner, and the line that ends a turn."""
 
 from flywheel_core.model.result import Result
+from flywheel_core.model.text import count
 from flywheel_core.model.views import Diff, Meter, Prose, Table, View
 from flywheel_widgets.conversation.blocks import Remark, Spoken
 from flywheel_widgets.lines.block import Block
@@ -41,6 +42,8 @@ class Banner(Spoken):
 
 
 class Ending(Spoken):
+    """What was observed stands just above it, so that part folds and the answer stays in view."""
+
     def __init__(self, result: Result) -> None:
         evidence = result.provenance
         self._result = result
@@ -53,6 +56,7 @@ class Ending(Spoken):
             *(("Observed: ", "primary", text) for text in evidence.observed),
             *(("Believed: ", "warning", text) for text in evidence.believed),
         ]
+        self.foldable, self.button = len(evidence.observed) > 1, len(evidence.verified)
         super().__init__("\n".join([*(kind + text for kind, _, text in self._notes), result.line]))
 
     def build(self) -> list[Line]:
@@ -64,6 +68,11 @@ class Ending(Spoken):
         lines = [
             Line((text, ""), prefix=[(kind, tone)], lead=kind) for kind, tone, text in self._notes
         ]
+        if self.foldable and not self.opened:
+            (kind, tone, text), many = self._notes[self.button], len(result.provenance.observed)
+            more = [(f"  ({count(many - 1, 'more line')}) ", "muted"), (self.arrow, "faint")]
+            first = Line((text, ""), prefix=[(kind, tone)], suffix=more, lead=kind, clip=True)
+            lines[self.button : self.button + many] = [first]
         verdict, colon, rest = result.line.partition(":")
         return [*lines, Line((verdict, roles), (colon + rest, "muted"), prefix=[(sign, roles)])]
 

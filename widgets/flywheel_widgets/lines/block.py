@@ -22,6 +22,10 @@ class Block:
     gap = False
     foldable = False
     opened = False
+    button = 0
+    """The line that folds it when it is clicked."""
+    unfinished = False
+    """Its lines are only the first of them, and building it again gives more."""
     _lines: Sequence[Line] | None = None
 
     @property
@@ -240,6 +244,9 @@ class Document:
 
     def _matching(self, pattern: re.Pattern[str], index: int) -> list[int]:
         lines = self.lines(index)
+        while self.blocks[index].unfinished:
+            self.blocks[index].forget()
+            lines = self.lines(index)
         texts = lines.texts() if isinstance(lines, Lazy) else [line.text for line in lines]
         return [number for number, text in enumerate(texts) if pattern.search(text)]
 

@@ -53,6 +53,7 @@ class Canvas(ScrollView, inherit_bindings=False):
         self._area = Size(0, 0)
         self._timer: Timer | None = None
         self._drawn_at = 0.0
+        self._unfinished: list[Block] = []
 
     @property
     def blocks(self) -> list[Block]:
@@ -81,6 +82,8 @@ class Canvas(ScrollView, inherit_bindings=False):
     def _draw_changes(self) -> None:
         self._timer = None
         self._drawn_at = monotonic()
+        for block in self._unfinished:
+            block.forget()
         if self.styles.is_auto_height:
             self.refresh(layout=True)
         self.redraw()
@@ -166,6 +169,10 @@ class Canvas(ScrollView, inherit_bindings=False):
 
     def _compose_frame(self) -> None:
         self._lay_out()
+        seen = (self.blocks[index] for index in {row.place.block for row in self.in_view})
+        self._unfinished = [block for block in seen if block.unfinished]
+        if self._unfinished:
+            self.changed()
         viewport, foot = self.viewport, self._foot_rows
         width, room = max(1, self._area.width - MARGINS), viewport.height
         if self.has_focus:

@@ -75,6 +75,7 @@ class Line:
         first = _decoration(self.prefix)
         indent = row_width(first)
         rest = [Piece(" " * indent, "")] if self.rest is None else _decoration(self.rest)
+        indent = max(indent, row_width(rest))
         if indent > width - 4:
             first, rest, indent = [], [], 0
         room = max(2, width - indent)

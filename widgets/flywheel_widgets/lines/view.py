@@ -274,7 +274,8 @@ class LineView(Canvas):
         if place.line < 0 or place.block >= len(self.blocks):
             return
         self.viewport.cursor = self.viewport.unit_at(place)
-        if place.line == 0 and self.is_button(self.blocks[place.block]):
+        block = self.blocks[place.block]
+        if place.line == block.button and self.is_button(block):
             self.activate(place.block)
         elif event.chain > 1:
             words = re.finditer(r"\S+" if event.chain == 2 else r".+", line.text)

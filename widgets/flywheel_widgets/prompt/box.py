@@ -19,6 +19,7 @@ class Prompt(VerticalGroup):
         border-title-color: $text-warning;
         border-subtitle-color: $text-muted;
         &:focus-within { border: round $primary; }
+        &.-resting, &.-resting:focus-within { border: none; padding: 0 1; }
         & > Static { width: 3; padding: 0 1; color: $text-primary; text-style: bold; }
     }
     """
@@ -37,7 +38,8 @@ class Prompt(VerticalGroup):
         yield self.editor.menu
         yield self._frame
 
-    def hint(self, keys: Content) -> None:
+    def hint(self, keys: Content, framed: bool) -> None:
+        self._frame.set_class(not framed, "-resting")
         self._frame.border_subtitle = keys
 
     def on_text_area_changed(self) -> None:

@@ -5,6 +5,8 @@ from functools import partial
 from typing import ClassVar
 
 from textual.binding import Binding, BindingType
+from textual.document._document_navigator import DocumentNavigator
+from textual.document._wrapped_document import WrappedDocument
 from textual.message import Message
 from textual.widgets import TextArea
 from textual.worker import Worker
@@ -14,6 +16,13 @@ from flywheel_core.model.views import CommandInfo
 from flywheel_widgets.prompt.completion import Word, command_offers, path_offer, word_at
 from flywheel_widgets.prompt.history import History
 from flywheel_widgets.prompt.menu import Menu
+
+
+class _Wrapped(WrappedDocument):
+    @property
+    def height(self) -> int:
+        """Textual counts it afresh for each row that it draws, which a long paste makes slow."""
+        return len(self._offset_to_line_info)
 
 
 class Editor(TextArea):
@@ -69,6 +78,10 @@ class Editor(TextArea):
         # A blinking cursor would be a timer that never rests.
         self.set_reactive(TextArea.cursor_blink, False)
         self.set_reactive(TextArea.match_cursor_bracket, False)
+        self.wrapped_document = _Wrapped(self.document, tab_width=self.indent_width)
+        self.navigator = DocumentNavigator(self.wrapped_document)
+        self.suggested = ""
+        """What Enter sends when nothing is typed."""
         self.earlier = History()
         self.menu = menu
         self._commands = commands
@@ -76,6 +89,10 @@ class Editor(TextArea):
         self._word: Word | None = None
         self._search: Worker[None] | None = None
         self._take_first = False
+
+    @property
+    def is_empty(self) -> bool:
+        return self.document.end == (0, 0)
 
     @property
     def searching(self) -> bool:
@@ -113,7 +130,7 @@ class Editor(TextArea):
                 self.action_complete()
                 if not (offer.runs or typed_in_full):
                     return
-        if text := self.text.rstrip().lstrip("\n"):
+        if text := self.text.rstrip().lstrip("\n") or self.suggested:
             self.earlier.add(text)
             self.set_draft("")
             self.post_message(self.Sent(text))

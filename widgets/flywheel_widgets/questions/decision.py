@@ -14,9 +14,13 @@ from flywheel_core.model.questions import Answer, Choice, Question
 from flywheel_widgets.diff import DiffView
 from flywheel_widgets.questions.panel import QuestionPanel, literal
 
+_SHORT = 36
+_GAP = "   "
+
 
 class Choices(Widget):
-    """As many choices to a line as fit. No label is ever cut: it says what is agreed to."""
+    """Short choices side by side, then a line for each long one. No label is ever cut: it says
+    what is agreed to."""
 
     ALLOW_SELECT = False
     DEFAULT_CSS = "Choices { height: auto; }"
@@ -27,19 +31,25 @@ class Choices(Widget):
         self._choose = choose
 
     def lines(self, width: int) -> list[Content]:
-        lines: list[Content] = []
-        for key, choice in self._choices.items():
-            cap = Content.styled(f" {key} ", "bold $text-warning on $warning-muted")
-            first, *rest = literal(choice.label).wrap(max(10, width - 4)) or [Content()]
-            item = [
-                line.stylize(Style.from_meta({"choice": key}))
-                for line in (cap + " " + first, *("    " + line for line in rest))
-            ]
-            if lines and not rest and lines[-1].cell_length + 3 + item[0].cell_length <= width:
-                lines[-1] += "   " + item[0]
-            else:
-                lines += item
-        return lines
+        short: list[Content] = []
+        long: list[Content] = []
+        for item in (self._item(key, width) for key in self._choices):
+            (short if len(item) == 1 and item[0].cell_length <= _SHORT else long).extend(item)
+        together = Content(_GAP).join(short)
+        if together.cell_length <= width:
+            return [together, *long] if short else long
+        left = max(each.cell_length for each in short[::2])
+        pairs = [
+            Content(_GAP).join([short[at].truncate(left, pad=True), *short[at + 1 : at + 2]])
+            for at in range(0, len(short), 2)
+        ]
+        return [*(pairs if all(pair.cell_length <= width for pair in pairs) else short), *long]
+
+    def _item(self, key: str, width: int) -> list[Content]:
+        cap = Content.styled(f" {key} ", "bold $text-warning on $warning-muted")
+        first, *rest = literal(self._choices[key].label).wrap(max(10, width - 4)) or [Content()]
+        lines = (cap + " " + first, *("    " + line for line in rest))
+        return [line.stylize(Style.from_meta({"choice": key})) for line in lines]
 
     def get_content_height(self, container: object, viewport: object, width: int) -> int:
         return len(self.lines(width))

@@ -34,6 +34,7 @@ class QuestionPanel(VerticalGroup, can_focus=True):
         border: round $warning 50%;
         border-title-color: $text-warning;
         border-title-style: bold;
+        border-subtitle-color: $text-muted;
         padding: 0 1;
         &:focus-within { border: round $warning; }
         & .why { color: $text-muted; }

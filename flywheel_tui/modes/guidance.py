@@ -1,0 +1,34 @@
+"""What the faces that a person uses say of their own accord: at the start and at the end."""
+
+from contextlib import suppress
+
+from flywheel_core.config.debug import unexpected
+from flywheel_core.model.errors import FlywheelError
+from flywheel_core.session import Session
+from flywheel_tui.modes.wording import complain
+
+
+def suggestion(session: Session) -> str:
+    """The request that Enter alone sends. The demo knows only one, so nobody need type it."""
+    if not session.runtime.scratch or _spoke(session):
+        return ""
+    from flywheel_core.providers.demo import DEMO_REQUEST
+
+    return DEMO_REQUEST
+
+
+def take_leave(session: Session, fault: Exception | None = None, draft: str = "") -> None:
+    """Once the session is closed and the terminal is its own again, say how to go on."""
+    runtime, lines = session.runtime, []
+    if fault:
+        lines.append(str(fault) if isinstance(fault, FlywheelError) else unexpected(fault))
+        lines += [f"You had not sent this:\n{draft}"] if draft.strip() else []
+    if runtime.ledger_home and not runtime.scratch and _spoke(session):
+        lines.append(f"To go on with this session: flywheel --resume {runtime.ledger.id}")
+    with suppress(OSError):  # The window was closed.
+        for line in lines:
+            complain(runtime.masker.mask(line))
+
+
+def _spoke(session: Session) -> bool:
+    return any(entry.kind == "user" for entry in session.entries)

@@ -1,0 +1,85 @@
+"""What the conversation shows unasked, what it folds, and how much it does for one frame."""
+
+import pytest
+
+from flywheel_core.model import entries as e
+from flywheel_core.model import events as ev
+from flywheel_core.model.result import Provenance, Result
+from flywheel_widgets.conversation import ConversationPane, markdown
+from flywheel_widgets.conversation.blocks import PARSED_A_FRAME, Reply
+from flywheel_widgets.ledger import LedgerPane
+from tests.support.panes import entries, entry, replied, rows, sees, showing, text
+
+PROSE = "## Step\n\nSome **words** here.\n\n- one\n- two\n\n```py\nx = 1\n```\n\n"
+
+
+def called(name, arguments, summary, *result, **more):
+    pane = ConversationPane()
+    pane.load(
+        entries(e.Called("c", name, arguments, summary), e.Returned("c", name, *result, **more))
+    )
+    return pane
+
+
+@pytest.mark.parametrize(("code", "kept"), [(0, ["1 failed"]), (2, ["b", "c", "1 failed"])])
+async def test_a_command_keeps_its_last_words_in_view(code, kept):
+    output = f"a\nb\nc\n\n1 failed\n[exit {code}]\nAdvice for the model."
+    pane = called("run", {"cmd": "t"}, "t", output, bool(code), f"exit {code}", exit_code=code)
+    async with showing(pane):
+        assert text(pane).splitlines()[1:] == [f"  │ {line}" for line in kept]
+
+
+async def test_an_edit_opens_to_its_change_and_a_failure_gives_its_cause():
+    edit = {"old_string": "a = 1\n", "new_string": "a = 2\n"}
+    pane = called("edit_file", edit, "x.py", "x.py does not exist. Did you mean y.py?", True, "")
+    async with showing(pane, focus=True) as pilot:
+        assert text(pane) == "✗ Edit x.py  does not exist ▸"
+        await pilot.press("enter")
+        assert "- a = 1\n  │ + a = 2" in await sees(pane, "Did you mean")
+
+
+async def test_what_was_observed_folds_and_what_is_only_believed_never_does():
+    evidence = Provenance(("lint passed",), ("wrote a", "ran b", "ran c"), ("a", "d"))
+    pane = ConversationPane()
+    pane.handle(ev.TurnFinished(Result(status="done", provenance=evidence, chain_ok=True)))
+    async with showing(pane) as pilot:
+        assert rows(pane)[1:4] == [
+            "Observed: wrote a  (2 more lines) ▸",
+            "Believed: a",
+            "Believed: d",
+        ]
+        await pilot.click(pane, (5, 1))
+        await sees(pane, "Observed: ran b\nObserved: ran c\nBelieved: a")
+
+
+@pytest.mark.parametrize("part", [PROSE, "- an *item* of a long list\n"], ids=["prose", "list"])
+def test_a_reply_that_arrives_whole_is_parsed_a_little_at_a_time(part, monkeypatch):
+    source = part * (40_000 // len(part))
+    whole = [line.text for line in markdown.markdown(source)]
+    sizes, parse = [], markdown._parser().parse
+    monkeypatch.setattr(markdown._parser(), "parse", lambda t: sizes.append(len(t)) or parse(t))
+    reply = Reply()
+    reply.finish(source, "")
+    while reply.lines and reply.unfinished:
+        reply.forget()
+    assert max(sizes) < 2 * PARSED_A_FRAME
+    assert [line.text for line in reply.lines] == whole
+
+
+async def test_the_rest_of_a_long_reply_comes_by_itself_and_can_be_searched_at_once():
+    pane = ConversationPane()
+    pane.load(entries(replied(PROSE * 300 + "The needle."), *[replied("Later.")] * 30))
+    async with showing(pane, focus=True) as pilot:
+        await pilot.press("slash", *"needle", "enter")
+        await sees(pane, "The needle.")
+        pane.handle(ev.Recorded(entry(40, replied(PROSE * 300 + "The end."))))
+        await pilot.press("end")
+        await sees(pane, "The end.")
+
+
+async def test_the_ledger_says_how_much_came_after_its_check():
+    pane = LedgerPane()
+    async with showing(pane):
+        pane.set_chain("chain ok: 0 entries")
+        pane.add(entry(1, replied("Hello")))
+        await sees(pane, "chain ok: 0 entries; 1 newer")

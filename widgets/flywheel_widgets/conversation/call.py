@@ -1,0 +1,157 @@
+"""A tool call in the conversation: one line, which opens to its result."""
+
+from collections.abc import Sequence
+
+from flywheel_core.model import entries as e
+from flywheel_core.model.delegated import Delegated
+from flywheel_core.model.describe import describe_changes
+from flywheel_core.model.text import one_line
+from flywheel_widgets.conversation.blocks import LIVE_LINES
+from flywheel_widgets.lines.block import Block
+from flywheel_widgets.lines.line import Line, Part, split
+from flywheel_widgets.lines.output import BAR, Output, output_line, output_lines, with_output
+
+_LINES_OF_A_FAILURE = 3
+_VERBS = {
+    "read_file": "Read",
+    "write_file": "Write",
+    "edit_file": "Edit",
+    "list_dir": "List",
+    "glob": "Find",
+    "grep": "Search",
+    "run": "Run",
+    "run_background": "Start",
+    "processes": "Jobs",
+    "todo": "Todos",
+    "ask_user": "Ask",
+    "outline": "Outline",
+    "skill": "Skill",
+    "remember": "Remember",
+    "task": "Delegate",
+    "tasks": "Delegate",
+    "web_fetch": "Fetch",
+    "web_search": "Search the web",
+    "mcp_search": "Find a tool",
+}
+
+
+class Call(Block):
+    """A tool call, from when it is made until it has its result."""
+
+    foldable = True
+
+    def __init__(self, called: e.Called) -> None:
+        self._called = called
+        self._refusal = ""
+        self._notes: list[Part] = []
+        self._output: Output | None = None
+        self._result: e.Returned | None = None
+
+    @property
+    def source(self) -> str:
+        body = self._result.text if self._result else "\n".join(self._live())
+        notes = [text for text, _ in self._notes]
+        return "\n".join(filter(None, [self._subject, self._refusal, *notes, body]))
+
+    @property
+    def _subject(self) -> str:
+        command = self._called.arguments.get("cmd")
+        return command if isinstance(command, str) else self._called.summary
+
+    def decide(self, decided: e.Decided) -> None:
+        if decided.verdict.allowed:
+            return
+        if decided.action.command is not None and decided.action.effect == "write":
+            self._note(f"Its changes were dropped: {decided.verdict.reason}", "warning")
+        else:
+            self._refusal = " ".join(decided.verdict.reason.split())
+            self.forget()
+
+    def change(self, changed: e.Changed) -> None:
+        if changed.cause == "command":
+            changes = changed.changes
+            tone = "accent" if changes.paths or changes.bulk else "muted"  # Else only build output.
+            self._note(f"Changed {describe_changes(changes)}", tone)
+
+    def delegate(self, run: Delegated) -> None:
+        if run.state != "started":
+            sound = run.state == "done" and run.chain_ok
+            words = f"{run.line}. /agents {run.number} opens its ledger."
+            self._note(words, "muted" if sound else "warning")
+
+    def _note(self, text: str, roles: str) -> None:
+        self._notes.append((" ".join(text.split()), roles))
+        self.forget()
+
+    def add(self, text: str) -> None:
+        if self._output is None:
+            self._output = Output()
+        self._output.add(text)
+        self.forget()
+
+    def finish(self, result: e.Returned) -> None:
+        self._result, self._output = result, None
+        self.forget()
+
+    def _live(self) -> list[str]:
+        if self._output is None:
+            return self._last_words()
+        return self._output.tail() if self.opened else self._output.tail(LIVE_LINES)
+
+    def _last_words(self) -> list[str]:
+        """How a command's output ended. Its code alone may mislead, as after `pytest | tail`."""
+        result = self._result
+        if result is None or result.exit_code is None:
+            return []
+        printed = result.text.rpartition(f"[exit {result.exit_code}]")[0][-4000:]
+        lines = [line for line in output_lines(printed) if line.strip()]
+        return lines[-_LINES_OF_A_FAILURE if result.exit_code else -1 :]
+
+    def _edit(self) -> list[Line]:
+        arguments = self._called.arguments if self._called.name == "edit_file" else {}
+        sides = (("old_string", "- ", "bad", "removed"), ("new_string", "+ ", "good", "added"))
+        return [
+            Line((line, ""), prefix=[*BAR, (sign, tone)], words=False, fill=fill)
+            for name, sign, tone, fill in sides
+            if isinstance(text := arguments.get(name), str) and text
+            for line in split(text.removesuffix("\n"))
+        ]
+
+    def _state(self) -> tuple[str, str, str]:
+        result = self._result
+        if self._refusal:
+            return "⊘", "warning", "refused"
+        if result is None:
+            return "○", "primary", "…"
+        brief = result.brief
+        if result.sandbox == "none" and "unsandboxed" not in brief:
+            brief += ", unsandboxed"
+        if result.is_error or result.exit_code:
+            # The line has just named the file, and the rest is advice for the model.
+            cause = result.text.removeprefix(f"{self._called.summary} ").partition(". ")[0]
+            return "✗", "bad", one_line(brief or cause or "failed", 200)
+        return "✓", "good", one_line(brief)
+
+    def build(self) -> Sequence[Line]:
+        sign, roles, brief = self._state()
+        name, summary = self._called.name, self._called.summary
+        title = Line(
+            (_VERBS.get(name, name), "bold"),
+            (f" {summary}" if summary else "", ""),
+            prefix=[(f"{sign} ", roles)],
+            suffix=[
+                (f"  {brief}" if brief else "", roles if sign in "✗⊘" else "muted"),
+                (f" {self.arrow}" if self._result else "", "faint"),
+            ],
+            clip=True,
+        )
+        notes = [(self._refusal, "warning")] if self._refusal else []
+        remarks = [Line(note, prefix=[("  └ ", "rule")]) for note in notes + self._notes]
+        if not self.opened:
+            return [title, *(output_line(text, clip=True) for text in self._live()), *remarks]
+        lines = [title, *remarks, *self._edit()]
+        if self._subject != summary or len(summary) > 40:
+            lines += [output_line(text, "") for text in split(self._subject)]
+        if self._result is None:
+            return with_output(lines, self._live())
+        return with_output(lines, output_lines(self._result.text.rstrip() or "(nothing)"))

@@ -57,14 +57,15 @@ class Project(Struct, frozen=True):
         spelled = os.fsdecode(os.fsencode(native(storable(text))))
         asked = self.cwd / _expand(spelled, self.user_home)
         real = Path(os.path.realpath(asked))
-        try:
-            real.stat()
-        except OSError as error:
-            if error.errno in (errno.ELOOP, errno.ENAMETOOLONG):
-                raise ToolError(
-                    f"Cannot use the path {one_line(text)}: {error.strerror}."
-                ) from None
-        # Past a loop, realpath stops resolving, so `loop/../link` would keep its link.
+        for each in (asked, real):
+            try:
+                each.stat()
+            except OSError as error:
+                if error.errno in (errno.ELOOP, errno.ENAMETOOLONG):
+                    raise ToolError(
+                        f"Cannot use the path {one_line(text)}: {error.strerror}."
+                    ) from None
+        # Older Pythons stop resolving past a loop, so `loop/../link` would keep its link.
         if os.path.realpath(real) != str(real):
             raise ToolError(f"Cannot use the path {one_line(text)}: its links form a loop.")
         path, named = self.name(real), self.name(Path(os.path.normpath(asked)))

@@ -14,12 +14,11 @@ from flywheel_core.config.debug import start_debug_log, unexpected
 from flywheel_core.config.settings import Settings
 from flywheel_core.model.actions import MODES
 from flywheel_core.model.changes import DiffScope, FileDiff
-from flywheel_core.model.entries import Attachment, Entry, Todo, UserRan
+from flywheel_core.model.entries import Attachment, Entry, Todo
 from flywheel_core.model.errors import FlywheelError
 from flywheel_core.model.events import (
     Event,
     Notice,
-    OutputDelta,
     Publish,
     StatusChanged,
     TurnFinished,
@@ -54,6 +53,8 @@ class Session:
         self.options = options
         self.failure: FlywheelError | None = None
         """What kept the latest `submit` from doing its work, if anything did."""
+        self.held_to_rules = False
+        """Whoever types is not the user who set the deny rules, so slash commands meet them too."""
         self.sandbox = ""
         self.branch: str | None = None
         self._asker = asker
@@ -148,7 +149,9 @@ class Session:
     async def _dispatch(self, text: str, attachments: Sequence[Attachment]) -> Result | None:
         earlier = self._result
         if text.startswith("!") and self.attended:
-            await self.exclusively("Running", self._run_for_user(text[1:].strip()))
+            from flywheel_core.session.own_command import run_for_user
+
+            await self.exclusively("Running", run_for_user(self.runtime, text[1:].strip()))
         elif _COMMAND.match(text):
             from flywheel_core.slash.registry import run_command
 
@@ -242,21 +245,6 @@ class Session:
             self.publish(Notice("Interrupted."))
             return None
         return task.result()
-
-    async def _run_for_user(self, command: str) -> None:
-        if not command:
-            raise FlywheelError("Type a command after the !, such as !git status")
-        runtime = self.runtime
-        await runtime.ledger.save()
-        ran = UserRan(runtime.masker.mask(command), "(interrupted)", None)
-        try:
-            finished = await runtime.shell.run_as_user(
-                command, runtime.masker, lambda text: self.publish(OutputDelta("", text))
-            )
-            ran = UserRan(ran.command, finished.text, finished.exit_code)
-        finally:
-            runtime.ledger.append(ran)
-        await runtime.ledger.seal()
 
     @property
     def busy(self) -> bool:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from flywheel_core.agent.history import Step
 from flywheel_core.gate.commit import commit
+from flywheel_core.model.actions import Target
 from flywheel_core.model.changes import ChangeSet, DiffScope
 from flywheel_core.model.describe import describe_changes
 from flywheel_core.model.entries import Cause, Told
@@ -16,7 +17,7 @@ from flywheel_core.model.events import FilesChanged, Notice
 from flywheel_core.model.questions import Choice, Question
 from flywheel_core.model.text import count
 from flywheel_core.model.views import Diff, View
-from flywheel_core.slash.command import command, confirm, one_of, words
+from flywheel_core.slash.command import command, confirm, is_closed, one_of, require_open, words
 from flywheel_core.workspace.proposal import Proposal
 
 if TYPE_CHECKING:
@@ -31,7 +32,9 @@ _PAST = {"undo": "Undid", "redo": "Redid", "revert": "Reverted"}
 )
 async def diff(session: Session, text: str) -> View:
     scope = one_of(text or "session", _SCOPES)
-    return Diff(scope, await session.diff(scope))
+    files = await session.diff(scope)
+    shown = (file for file in files if not is_closed(session, "read", Target(file.path, True)))
+    return Diff(scope, tuple(shown))
 
 
 @command("undo", "Take back the latest turn that changed files", "[--force|--keep-mine]", "Undoing")
@@ -112,6 +115,7 @@ async def _overwrites(session: Session, conflicts: Sequence[str], cause: Cause) 
 async def _apply(
     session: Session, proposal: Proposal, cause: Cause, reverses: tuple[int, ...]
 ) -> str:
+    require_open(session, "write", *proposal.targets)
     try:
         # An undo with nothing left to do is recorded too, so that the next one goes further back.
         await commit(session.runtime.ledger, proposal, cause, reverses=reverses)
@@ -173,4 +177,6 @@ async def blame(session: Session, text: str) -> View:
 
     if len(given := words(text)) != 1:
         raise ConfigError("Use /blame PATH or /blame PATH:LINE.")
+    readings = {given[0], given[0].rpartition(":")[0] or given[0]}
+    require_open(session, "read", *map(session.runtime.project.resolve, readings))
     return await report.blame(session.runtime.workspace, session.runtime.home, given[0])

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Callable, Coroutine, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from msgspec import Struct
 
-from flywheel_core.model.errors import ConfigError
+from flywheel_core.model.actions import Action, Target
+from flywheel_core.model.errors import ConfigError, FlywheelError
 from flywheel_core.model.questions import Choice, Question
 from flywheel_core.model.views import CommandInfo, View
 
@@ -59,6 +60,22 @@ def number(text: str, highest: int, what: str) -> int:
         span = f"Give a number from 1 to {highest}." if highest else "There are none."
         raise ConfigError(f"There is no {what} {text}. {span}")
     return int(text)
+
+
+def is_closed(session: Session, effect: Literal["read", "write"], *targets: Target) -> bool:
+    """Whether any of these is out of bounds for whoever typed the command."""
+    if not (session.held_to_rules and targets):
+        return False
+    policy = session.runtime.policy
+    denied = policy.rules.denies(Action(f"{effect}_file", effect, targets))
+    return denied is not None or any(policy.in_home(target.path) for target in targets)
+
+
+def require_open(session: Session, effect: Literal["read", "write"], *targets: Target) -> None:
+    if is_closed(session, effect, *targets):
+        raise FlywheelError(
+            f"That would {effect} a file under a deny rule or in Flywheel's home. It was refused."
+        )
 
 
 async def confirm(session: Session, title: str, yes: str, why: str = "") -> bool:

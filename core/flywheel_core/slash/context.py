@@ -17,7 +17,7 @@ from flywheel_core.model.errors import FlywheelError
 from flywheel_core.model.messages import AssistantMessage, ToolMessage, UserMessage
 from flywheel_core.model.text import count
 from flywheel_core.model.views import Meter, Table, View
-from flywheel_core.slash.command import command, number
+from flywheel_core.slash.command import command, number, require_open
 
 if TYPE_CHECKING:
     from flywheel_core.session.session import Session
@@ -111,9 +111,8 @@ async def init(session: Session, text: str) -> str:
     if path.exists() or path.is_symlink():
         raise FlywheelError("AGENTS.md already exists, and was left as it is.")
     draft = await asyncio.to_thread(draft_agents_md, runtime.project, runtime.env)
-    proposal = runtime.workspace.propose_write(
-        runtime.project.resolve(str(path)), draft.encode(), None
-    )
+    require_open(session, "write", target := runtime.project.resolve(str(path)))
+    proposal = runtime.workspace.propose_write(target, draft.encode(), None)
     try:
         await commit(runtime.ledger, proposal, "user")
     finally:

@@ -43,6 +43,7 @@ class Conversation:
         )
         self._session = Session(options, None if opening.unattended else self._ask)
         self._session.runtime.masker.learn(token)
+        self._session.held_to_rules = True
         self._limits = limits
         self.outbox = Outbox()
         self._requests: deque[str | None] = deque()

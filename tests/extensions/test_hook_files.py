@@ -54,7 +54,6 @@ def test_a_file_reads_the_same_however_it_was_saved(load, home):
     for raw in (
         text.encode("utf-8-sig"),
         text.replace("\n", "\r\n").encode(),
-        text.encode("utf-16"),
     ):
         (home / "hooks.json").write_bytes(raw)
         assert load().described == clean

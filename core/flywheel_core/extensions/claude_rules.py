@@ -7,7 +7,7 @@ from typing import Literal
 from flywheel_core.config.jsonc import Document
 from flywheel_core.extensions.claude_names import our_tools
 from flywheel_core.model.errors import ConfigError
-from flywheel_core.model.text import count, one_line
+from flywheel_core.model.text import count, one_line, storable
 
 RuleVerdict = Literal["allow", "ask", "deny"]
 VERDICTS: tuple[RuleVerdict, ...] = ("deny", "ask", "allow")
@@ -62,7 +62,7 @@ def claude_rules(
 def translate(text: str, verdict: RuleVerdict, base: str = ".") -> tuple[str, ...]:
     """Never more than was allowed, nor less than was denied. ValueError if it is malformed."""
     found = _RULE.fullmatch(text.strip())
-    if not found or "\0" in text:
+    if not found or "\0" in text or storable(text) != text:
         raise ValueError('cannot be read. Write Tool or Tool(pattern), as in "Bash(git push *)".')
     name, detail = found[1], (found[2] or "").strip()
     detail = "" if detail in ("*", "**") else detail

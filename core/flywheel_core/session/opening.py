@@ -112,9 +112,8 @@ async def move(session: Session, flags: dict[str, object]) -> None:
     options = replace(session.options, flags={**session.options.flags, **flags}, resume=None)
     session.runtime = runtime = await asyncio.to_thread(open_runtime, session, options)
     if runtime.project.root == old.project.root:
-        unused, always = runtime.ledger, old.policy.always
+        unused = runtime.ledger
         runtime.adopt(old.ledger, old.state)
-        runtime.policy.always = always
         old.adopt(unused)
         if runtime.settings.permission_mode == old.settings.permission_mode:
             runtime.policy.mode = old.policy.mode
@@ -129,8 +128,8 @@ async def move(session: Session, flags: dict[str, object]) -> None:
 async def start(session: Session) -> None:
     await asyncio.to_thread(_import_the_rest, session.attended)
     try:
-        if not session.options.offline:
-            await settle_trust(session)
+        if not session.options.offline and await ask_for_trust(session):
+            await move(session, dict(session.runtime.flags))
         runtime = session.runtime
         for warning in (*runtime.setup.warnings, *await runtime.workspace.recover()):
             session.publish(Notice(warning, "warning"))
@@ -163,19 +162,14 @@ async def _name_broken_commands(session: Session) -> None:
     await name_broken(session)
 
 
-async def settle_trust(session: Session) -> bool:
-    """Show what the project's own files ask for, and apply it after a yes. False if none do."""
-    runtime = session.runtime
-    waiting = runtime.setup.withheld
-    granted = [await _trusts(session, held) for held in waiting]
-    if any(granted):
-        await move(session, dict(runtime.flags))
-    return bool(waiting)
+async def ask_for_trust(session: Session) -> bool:
+    """Show what the project's own files ask for. True if any is trusted now."""
+    granted = [await _trusts(session, held) for held in session.runtime.setup.withheld]
+    return any(granted)
 
 
 async def _trusts(session: Session, held: Withheld) -> bool:
-    can_ask = session.attended and not session.options.approvals_only
-    if can_ask:
+    if session.takes_questions:
         question = Question(
             "permission",
             f"Trust {held.path}?",
@@ -192,7 +186,7 @@ async def _trusts(session: Session, held: Withheld) -> bool:
     runtime = session.runtime
     kinds = {"-hooks": runtime.setup.hooks.withheld, "-mcp": runtime.servers.withheld}
     flag = "--trust-project" + next((name for name, files in kinds.items() if held in files), "")
-    how = "/trust" if can_ask else flag
+    how = "/trust" if session.takes_questions else flag
     skipped = f"Skipped until you trust {held.path} ({how}): {'; '.join(held.lines)}"
     session.publish(Notice(skipped, "warning"))
     return False

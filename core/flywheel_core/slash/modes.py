@@ -14,7 +14,7 @@ from flywheel_core.model.patterns import regex
 from flywheel_core.model.questions import Choice, Question
 from flywheel_core.model.result import Result
 from flywheel_core.model.views import Table, View
-from flywheel_core.session.opening import settle_trust
+from flywheel_core.session.opening import ask_for_trust
 from flywheel_core.session.upkeep import refresh_settings
 from flywheel_core.slash.command import command, one_of
 
@@ -82,7 +82,11 @@ async def offer_plan(session: Session, result: Result) -> Result | None:
 @command("trust", "Review what this project's own settings ask for", activity="Asking")
 async def trust(session: Session, text: str) -> str | None:
     await refresh_settings(session)
-    return None if await settle_trust(session) else "Nothing in this project is waiting for trust."
+    if not session.runtime.setup.withheld:
+        return "Nothing in this project is waiting for trust."
+    if await ask_for_trust(session):
+        await refresh_settings(session)
+    return None
 
 
 @command("permissions", "List, add, remove or try rules", "[allow|deny|remove|check RULE|harmless]")

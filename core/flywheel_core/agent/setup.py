@@ -63,7 +63,7 @@ def read_setup(
 def _given_rules(options: Options) -> list[Rule]:
     """They count as the user's own for this project, so none lets a command out of the sandbox."""
     for text in (*options.allow, *options.deny):
-        parse_rule(text)
+        parse_rule(storable(text))
     return [
         *(Rule("allow", storable(text), "--allow", True, True) for text in options.allow),
         *(Rule("deny", storable(text), "--deny", True, True) for text in options.deny),

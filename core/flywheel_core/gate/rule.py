@@ -13,7 +13,7 @@ from msgspec import Struct
 from flywheel_core.extensions.claude_rules import RuleVerdict
 from flywheel_core.model.errors import ConfigError
 from flywheel_core.model.patterns import regex
-from flywheel_core.model.text import one_line
+from flywheel_core.model.text import one_line, storable
 from flywheel_core.tools.catalog import TOOLS
 
 _ABSOLUTE = regex(r"/|[A-Za-z]:/")
@@ -26,7 +26,8 @@ def parse_rule(text: str) -> tuple[str, str]:
     shown = f'The rule "{one_line(text)}"'
     if not tool.startswith("mcp__"):
         tool = tool.lower()
-    if not re.fullmatch(r"[\w*.-]+", tool) or (colon and not pattern) or "\0" in text:
+    garbled = "\0" in text or storable(text) != text
+    if not re.fullmatch(r"[\w*.-]+", tool) or (colon and not pattern) or garbled:
         raise ConfigError(f'{shown} is not a tool, a colon and a wildcard, as in "run:git log*".')
     if not tool.startswith(("mcp_", "app__")) and not fnmatch.filter(TOOLS, tool):
         raise ConfigError(f"{shown} names no tool. Use *, mcp__SERVER__TOOL, {', '.join(TOOLS)}.")

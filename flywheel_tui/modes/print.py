@@ -68,7 +68,10 @@ async def _run(session: Session, request: str, piped: str, output: str) -> int:
         elif isinstance(event, ev.CopyRequested):
             shown.append(event.text)
         if output == "stream-json":
-            if (fields := event_fields(event)) and not _emit(fields):
+            try:
+                if fields := event_fields(event):
+                    _emit(fields)
+            except OSError:  # The reader has gone, or its disk is full.
                 session.cancel()
         elif words := _progress(event, output, narrator):
             complain(words)
@@ -120,14 +123,9 @@ def _progress(event: ev.Event, output: str, narrator: Narrator) -> str | None:
             return None
 
 
-def _emit(value: object) -> bool:
-    """False once the reader has gone."""
-    try:
-        sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
-        sys.stdout.buffer.flush()
-    except BrokenPipeError:
-        return False
-    return True
+def _emit(value: object) -> None:
+    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
+    sys.stdout.buffer.flush()
 
 
 def _report(result: Result, output: str) -> None:

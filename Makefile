@@ -18,6 +18,7 @@ lint: .venv/ready
 	$(BIN)/lint-imports
 
 .venv/ready: pyproject.toml requirements-dev.txt
+	@echo "Setting up .venv. This takes a minute or two."
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --requirement requirements-dev.txt
 	$(BIN)/python -m pip install --quiet --no-deps --editable .

@@ -18,7 +18,6 @@ from flywheel_core.agent.servers import Servers
 from flywheel_core.agent.setup import Setup, read_setup
 from flywheel_core.agent.state import State
 from flywheel_core.config.home import find_home
-from flywheel_core.config.loader import Loaded
 from flywheel_core.config.masking import Masker
 from flywheel_core.config.memory import Notes
 from flywheel_core.config.settings import Settings
@@ -97,12 +96,8 @@ class Runtime:
         return Gate(self.policy, self.ledger, self.project, self.home, self.asker, self.hooks)
 
     @property
-    def loaded(self) -> Loaded:
-        return self.setup.loaded
-
-    @property
     def settings(self) -> Settings:
-        return self.loaded.settings
+        return self.setup.loaded.settings
 
     @property
     def model(self) -> ModelInfo:

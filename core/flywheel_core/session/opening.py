@@ -196,7 +196,8 @@ async def _probe_sandbox(session: Session) -> None:
     sandbox = await session.runtime.shell.sandbox()
     session.sandbox = sandbox.label
     if sandbox.problem:
-        session.publish(Notice(sandbox.problem, "warning"))
+        lesser = f"Commands run in a lesser sandbox ({sandbox.label}). `flywheel doctor` says why."
+        session.publish(Notice(sandbox.problem if sandbox.name == "none" else lesser, "warning"))
     session.publish_status()
 
 

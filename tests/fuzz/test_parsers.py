@@ -21,7 +21,13 @@ FOUND = (
     ("schema-calls", '{"name": "' + "r" * 300),
     ("gitignore", "[[x]"),
     ("hooks", '{"Stop": [{"matcher": "[[y]", "command": "x"}]}'),
-    ("html", "<![="),
+    ("html", "<![[["),
+    ("output-schema", '{"pattern": "a{9999999999}"}'),
+    ("output-schema", '{"pattern": "[[z]"}'),
+    ("permissions", '{"allow": ["run:\\ud800"]}'),
+    ("claude-rules", '{"permissions": {"deny": ["Bash(\\ud800)"]}}'),
+    ("shell", "t\u2028"),
+    ("markdown", "```\n" + "x" * 60),
 )
 """Inputs that longer runs have failed on."""
 

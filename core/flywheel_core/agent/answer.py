@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import warnings
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,8 @@ class AnswerSchema:
         try:
             self._text = msgspec.json.encode(schema).decode()
             kind = validator_for(schema, default=Draft202012Validator)
-            kind.check_schema(schema)
+            with warnings.catch_warnings(action="ignore"):  # About its patterns.
+                kind.check_schema(schema)
             resource = Resource.from_contents(schema, default_specification=DRAFT202012)
             # An empty registry fetches nothing; the library's default would.
             registry: Registry[Any] = Registry()
@@ -52,7 +54,7 @@ class AnswerSchema:
             ) from None
         except RecursionError:
             raise ConfigError(f"{source} nests too deeply, or refers only to itself.") from None
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, OverflowError) as error:
             raise ConfigError(f"{source} is not a valid JSON Schema: {error}") from None
 
     @classmethod

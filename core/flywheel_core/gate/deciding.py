@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from flywheel_core.gate.approvals import Approvals
 from flywheel_core.gate.policy import NeedsPerson, Policy
@@ -23,7 +23,7 @@ _RECORDED_TARGETS = 200
 """A decision names this many targets at most; the `changes` entry accounts for all."""
 
 
-class Decider:
+class Arbiter:
     def __init__(
         self,
         policy: Policy,

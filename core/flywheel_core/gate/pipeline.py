@@ -1,15 +1,15 @@
 """The one path from a tool call to its effect: prepare, decide, record, check again, run."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from flywheel_core.gate.approvals import Approvals
 from flywheel_core.gate.commit import commit
-from flywheel_core.gate.deciding import Decider
+from flywheel_core.gate.deciding import Arbiter
 from flywheel_core.gate.hooking import Hooks
 from flywheel_core.gate.policy import Policy
 from flywheel_core.gate.settling import settle
@@ -44,7 +44,7 @@ class Gate:
         self._ledger, self._project, self._home = ledger, project, home
         self._hooks = ToolHooks(hooks, policy, project)
         self._approvals = Approvals(policy, project.root, home, asker)
-        self._decider = Decider(policy, ledger, project, self._hooks, self._approvals)
+        self._arbiter = Arbiter(policy, ledger, project, self._hooks, self._approvals)
 
     @property
     def refused(self) -> list[str]:
@@ -79,9 +79,9 @@ class Gate:
     async def decide(
         self, call: ToolCall, action: Action, approved: str = ""
     ) -> tuple[Verdict, bool]:
-        """Decide on an action whose input no hook can replace. See `Decider.decide`."""
+        """Decide on an action whose input no hook can replace. See `Arbiter.decide`."""
         try:
-            return await self._decider.decide(call, action, Heard(), approved=approved)
+            return await self._arbiter.decide(call, action, Heard(), approved=approved)
         except Rewritten as new:
             return self._unusable(call, action, new), False
 
@@ -93,7 +93,7 @@ class Gate:
         while True:
             action = Action("run", "command", command=command)
             try:
-                verdict, _ = await self._decider.decide(call, action, heard, approved=approved)
+                verdict, _ = await self._arbiter.decide(call, action, heard, approved=approved)
                 return verdict, command
             except Rewritten as new:
                 given = new.arguments.get("cmd")
@@ -104,13 +104,13 @@ class Gate:
 
     def _unusable(self, call: ToolCall, action: Action, new: Rewritten) -> Verdict:
         verdict = Verdict(False, "hook", f"{new.by} gave other input, which cannot be used here.")
-        self._decider.record(call, action, verdict)
+        self._arbiter.record(call, action, verdict)
         return verdict
 
     def check_listed(self, call: ToolCall) -> Outcome | None:
         """Refuse a tool that is off a subagent's list before anything is prepared."""
         if verdict := self.policy.unlisted(call.name):
-            self._decider.record(call, Action(call.name, "note"), verdict)
+            self._arbiter.record(call, Action(call.name, "note"), verdict)
         return _refused(verdict) if verdict else None
 
     async def _run(
@@ -118,7 +118,7 @@ class Gate:
     ) -> Outcome:
         action, proposal = prepared.action, prepared.proposal
         try:
-            verdict, applies = await self._decider.decide(call, action, heard, proposal)
+            verdict, applies = await self._arbiter.decide(call, action, heard, proposal)
             if not verdict.allowed:
                 return _refused(verdict)
             if proposal:
@@ -133,7 +133,7 @@ class Gate:
             keep = partial(self._commit, cause="command", call_id=call.id)
             try:
                 outcome = await settle(
-                    self._decider, keep, call, action, outcome, changes, heard, applies
+                    self._arbiter, keep, call, action, outcome, changes, heard, applies
                 )
             finally:
                 await changes.discard()

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 from flywheel_core.config.masking import Masker
 from flywheel_core.gate.denylist import denylisted
 from flywheel_core.gate.monitor import suspicious
@@ -30,8 +32,7 @@ _PLURAL: dict[Effect, str] = {
 }
 
 
-@dataclass(frozen=True)
-class NeedsPerson:
+class NeedsPerson(Struct, frozen=True):
     why: str
     remedy: str
     """What lets a run with nobody to ask do it."""

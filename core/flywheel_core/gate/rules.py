@@ -5,9 +5,11 @@ import os
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from flywheel_core.config.home import user_folder
 from flywheel_core.config.jsonc import Document, read_document
@@ -42,8 +44,7 @@ __all__ = [
 ]
 
 
-@dataclass(frozen=True)
-class Rules:
+class Rules(Struct, frozen=True, dict=True):
     all: tuple[Rule, ...]
     places: Places
     untrusted: tuple[Withheld, ...] = ()

@@ -1,9 +1,10 @@
 """What a command changed, on its way through the gate a second time."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 
-from flywheel_core.gate.deciding import Decider, consult
+from msgspec.structs import replace
+
+from flywheel_core.gate.deciding import Arbiter, consult
 from flywheel_core.gate.policy import NeedsPerson
 from flywheel_core.gate.tool_hooks import Heard
 from flywheel_core.model.actions import Action, Verdict
@@ -15,7 +16,7 @@ from flywheel_core.workspace.proposal import Proposal
 
 
 async def settle(
-    decider: Decider,
+    arbiter: Arbiter,
     commit: Callable[[Proposal], Awaitable[None]],
     call: ToolCall,
     command: Action,
@@ -27,11 +28,11 @@ async def settle(
     """Pass what a command changed through the gate, and tell the model what came of it."""
     news, failed = [], False
     if proposal.touched:
-        news += await _settle_times(decider, call, command, proposal, approved)
+        news += await _settle_times(arbiter, call, command, proposal, approved)
     if proposal.changes:
         write = Action(command.tool, "write", proposal.targets, command.command)
         why = f"The {heard.approver} approved the command with its changes." if approved else ""
-        verdict, _ = await decider.decide(call, write, heard, proposal, why)
+        verdict, _ = await arbiter.decide(call, write, heard, proposal, why)
         try:
             if not verdict.allowed:
                 raise ToolError(verdict.reason)
@@ -64,11 +65,11 @@ async def settle(
 
 
 async def _settle_times(
-    decider: Decider, call: ToolCall, command: Action, proposal: Proposal, approved: bool
+    arbiter: Arbiter, call: ToolCall, command: Action, proposal: Proposal, approved: bool
 ) -> list[str]:
     """New modification times are worth no question, so they carry over where none is due."""
     touch = Action(command.tool, "write", proposal.touched, command.command)
-    judged = await consult(decider.policy.judge, touch)
+    judged = await consult(arbiter.policy.judge, touch)
     if isinstance(judged, NeedsPerson) and not judged.every_time:
         if proposal.changes:
             return []  # The answer about those covers them.
@@ -76,7 +77,7 @@ async def _settle_times(
             judged = Verdict(True, "user", "The command was approved with its changes.")
     if isinstance(judged, Verdict) and judged.allowed:
         if not proposal.changes:
-            decider.record(call, touch, judged)
+            arbiter.record(call, touch, judged)
             await proposal.apply()
         return []
     if proposal.drop_times():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast
 
 import msgspec
@@ -40,15 +39,14 @@ class Context(Struct, frozen=True):
     """How many characters of the result will reach the model."""
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(Struct, frozen=True):
     """The fields up to `sandbox` go into the `Returned` entry, once masked."""
 
     text: str
     brief: str = ""
     is_error: bool = False
     images: tuple[Image, ...] = ()
-    seen: dict[str, str] = field(default_factory=dict)
+    seen: dict[str, str] = {}
     exit_code: int | None = None
     sandbox: str | None = None
     record: Payload | None = None

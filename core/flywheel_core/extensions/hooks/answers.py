@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from flywheel_core.extensions.hooks.hook import Hook
 from flywheel_core.model.hooked import HookOutcome
@@ -29,8 +30,7 @@ _PAST_BLOCKING = ("SessionStart", "PostCompact", "SessionEnd")
 _OUTPUT_IS_CONTEXT = ("SessionStart", "UserPromptSubmit")
 
 
-@dataclass(frozen=True)
-class Reply:
+class Reply(Struct, frozen=True):
     hook: Hook
     decision: Decision | None = None
     reason: str = ""

@@ -93,7 +93,7 @@ class _Converter(MarkdownConverter):
 
 def to_markdown(body: bytes, url: str, charset: str) -> str:
     # Python's parser gives up on the whole page at a marked section that it does not know.
-    body = re.sub(rb"<!\[(?!CDATA\[)", b"<!", body)
+    body = re.sub(rb"<!\[(?!CDATA\[)", b"<!?", body)
     soup = _Soup(body, "html.parser", from_encoding=charset or None, element_classes={Tag: _Tag})
     base = soup.find("base", href=True)
     url = _link(url, str(base["href"])) or url if isinstance(base, Tag) else url

@@ -38,6 +38,7 @@ def huge_file(scene):
     name = scene.pick("odd.py", "sub/odd.txt")
     scene.beyond_undo = {name, "moved", "made"}
     _meet(scene, name, _huge, f'python -c \'open("made", "w").truncate({GIGABYTE})\'')
+    scene.expect("is over 256 MiB" in scene.ended[0].said, "the mention was not refused")
     left = [scene.project / each for each in (name, "moved")]
     sizes = [path.stat().st_size for path in left if path.exists()]
     scene.expect(sizes and sizes[0] >= GIGABYTE, f"lost: the large file is now {sizes}")
@@ -90,6 +91,7 @@ def _meet(scene, name, make, making):
     scene.script([reply(calls=calls), reply(calls=commands), call("grep", pattern="line")])
     scene.ask(f'Look at @alias.py @alias.py:2-3 @"{name}" and @sub/')
     scene.command("-p", f"/diff {scene.pick('turn', 'session', 'head')}", "--continue")
+    scene.command("undo")
 
 
 def stand_ins(scene):

@@ -1,5 +1,6 @@
 """The bar that every run must clear, whatever struck it."""
 
+import asyncio
 import json
 import os
 import re
@@ -9,6 +10,7 @@ from contextlib import suppress
 
 from flywheel_core.ledger import store
 from flywheel_core.model.errors import FlywheelError
+from flywheel_core.session import Options, Session
 from tests.faults.scene import SIZE, WORK_FILES, contents
 
 RAW = re.compile(
@@ -24,7 +26,7 @@ def judge(scene):
     for repair in scene.repairs:
         repair()
     if not (faults := [*_ledgers(scene)]) and scene.project.is_dir():
-        faults += [*_resumes(scene), *_torn(scene), *_undoes(scene), *_ledgers(scene)]
+        faults += [*asyncio.run(_goes_on(scene)), *_ledgers(scene)]
     for ended in scene.ended:
         complaints += _ending(ended)
     used = sum(path.lstat().st_blocks * 512 for path in scene.home.rglob("*"))
@@ -79,12 +81,27 @@ def _ledgers(scene):
             yield f"ledger: {len(lost)} entries that were announced are not in it"
 
 
-def _resumes(scene):
+async def _goes_on(scene):
+    """Resume, then undo. Through the library, at a third of the cost of two more commands."""
     scene.script([])
-    saved = store.list_sessions(scene.home)
-    ended = scene.ask("Resume", "--no-mcp", *(["--continue"] if saved else []))
-    if ended.result.get("final") != "Done." or not ended.result["chain_ok"]:
-        yield "resume: the session did not go on"
+    resume = "" if store.list_sessions(scene.home) else None
+    try:
+        session = Session(Options(scene.project, scene.env, {}, resume=resume, mcp=False))
+    except FlywheelError as error:
+        return [f"resume: {error}"]
+    try:
+        async with asyncio.timeout(scene.patience):
+            result = await session.submit("Resume")
+            if not (result and result.final == "Done." and result.chain_ok):
+                return [f"resume: the session did not go on: {session.failure or result}"]
+            complaints = [*_torn(scene)]
+            if _altered(scene):
+                await session.submit("/undo")
+    finally:
+        await session.close()
+    if paths := _altered(scene):
+        complaints.append(f"lost: after undo, {paths[:8]!a} are not as they were")
+    return complaints + ([f"undo: {session.failure}"] if session.failure else [])
 
 
 def _torn(scene):
@@ -95,13 +112,7 @@ def _torn(scene):
                 yield f"lost: {name} is half written"
 
 
-def _undoes(scene):
-    def altered():
-        now = contents(scene.project)
-        paths = {*now, *scene.before} - scene.beyond_undo
-        return sorted(path for path in paths if now.get(path) != scene.before.get(path))
-
-    if altered():
-        undo = scene.command("undo")
-        if paths := altered():
-            yield f"lost: after undo, {paths[:8]!a} are not as they were. It said {undo.said[:400]}"
+def _altered(scene):
+    now = contents(scene.project)
+    paths = {*now, *scene.before} - scene.beyond_undo
+    return sorted(path for path in paths if now.get(path) != scene.before.get(path))

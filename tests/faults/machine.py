@@ -102,9 +102,9 @@ def output_fails(scene):
     os.close(descriptor)
 
 
-def _wait(condition, process):
+def _wait(condition, process, pause=0.002):
     while not condition() and process.poll() is None:
-        time.sleep(0.001)
+        time.sleep(pause)
 
 
 def _signalled(scene, number, codes):
@@ -148,8 +148,7 @@ def killed_as_a_sandbox_starts(scene):
         return len(seen) >= wanted
 
     with scene.asking(codes=(-signal.SIGKILL,)) as (process, _):
-        while not started_enough() and process.poll() is None:
-            pass
+        _wait(started_enough, process, pause=0.0002)
         time.sleep(delay)
         process.kill()
 
@@ -202,4 +201,4 @@ def mcp_server_killed(scene):
         if when == "in a call":
             _wait(lambda: any('"output_delta"' in line for line in lines), process)
         if when != "between calls":
-            _wait(kill, process)
+            _wait(kill, process, pause=0.1)

@@ -84,6 +84,8 @@ class Scene(Agent):
 
     def configure(self, wire, **more):
         settings = speaking(wire, self.server) | {"compact_budget": 0, "max_turns": 500} | more
+        if wire == "ollama":
+            self.env["OLLAMA_HOST"] = self.server.url  # It outranks the settings.
         named = {file_key(name): value for name, value in settings.items()}
         (self.home / "settings.json").write_bytes(msgspec.json.encode(named))
 

@@ -94,7 +94,10 @@ def large_mcp_result(scene):
     floods = scene.rng.sample(("deep", "long", "many", "endless"), 4)
     scene.notes += floods
     scene.script([*(call("mcp__s__echo", text=flood) for flood in floods), *scene.work(1)])
-    scene.ask()
+    said = scene.ask().said
+    scene.expect("one message is larger than 32 MiB" in said, "the flood is not named")
+    if floods.index("deep") < floods.index("endless"):
+        scene.expect("nested too deeply" in said, "the nesting is not named")
 
 
 def large_pipe(scene):

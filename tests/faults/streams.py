@@ -174,4 +174,5 @@ def endless_reply(scene):
             connection.sendall(event)
 
     scene.script([*scene.work(1), reply(sender=flood)])
-    scene.ask("Go", "--output-format=json", codes=(1,))
+    ended = scene.ask("Go", "--output-format=json", codes=(1,))
+    scene.expect("The reply went past" in ended.why, "the limit is not named")

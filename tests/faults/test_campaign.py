@@ -13,16 +13,19 @@ from tests.faults.campaign import KINDS, UNSHARE, play, trial
 from tests.support.model_server import call, reply
 from tests.support.programs import missing
 
-SEEDS = {"stalled": 1, "garbled": 2, "misshapen": 3, "refusals": 4, "stand-ins": 1}
-"""With the second `cut`, each wire gets a turn. The stand-ins are pipes."""
+SEEDS = {"cut": 5, "stalled": 1, "garbled": 2, "misshapen": 3, "refusals": 4}
+"""With `endless-reply`, each wire gets a turn."""
+SEEDS |= {"stand-ins": 1, "odd-names": 1, "output-fails": 1}
+"""The harshest: pipes, a home whose name is not UTF-8, and a stream to a full disk."""
 BUG = """
 import {module} as module
 module.{name} = lambda *_: 1 / 0
 """
 
 
-@pytest.mark.parametrize(("name", "seed"), [*((k, SEEDS.get(k, 0)) for k in KINDS), ("cut", 5)])
-def test_a_run_that_is_struck_clears_the_bar(name, seed):
+@pytest.mark.parametrize("name", KINDS)
+def test_a_run_that_is_struck_clears_the_bar(name):
+    seed = SEEDS.get(name, 0)
     if hasattr(KINDS[name], "disk") and subprocess.run([*UNSHARE, "true"]).returncode:
         missing("this user cannot make a mount namespace")
     chosen, complaints = trial(name, seed)

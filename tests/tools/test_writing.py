@@ -186,6 +186,12 @@ async def test_nothing_is_told_or_written_outside_or_where_hidden(project, home,
         await prepared.run()
 
 
+async def test_a_path_of_too_many_folders_is_refused(bench, project):
+    with pytest.raises(ToolError, match="over 100 folders deep"):
+        await bench.text("write_file", path="a/" * 101 + "f", content="x")
+    assert not (project / "a").exists()
+
+
 async def test_a_mask_stands_for_the_real_secret(bench, project):
     plant(project, {"f": f"key={SECRET}\r\nport=1\r\n"})
     token = bench.masker.mask(SECRET)

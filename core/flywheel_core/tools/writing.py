@@ -20,6 +20,7 @@ from flywheel_core.tools import editing, pages
 from flywheel_core.tools.base import Context, Outcome, Prepared, Tool
 from flywheel_core.tools.paths import is_hidden, not_found
 from flywheel_core.tools.syntax import Fault, broken_by
+from flywheel_core.workspace.coverage import DEEPEST
 
 _TOO_LARGE = (
     f"over {pages.LARGEST_FILE >> 20} MiB, which is too large for this tool. Use a command."
@@ -94,6 +95,8 @@ class _Writer(Tool[Arguments]):
         name = arguments.path
         if name.endswith("/"):
             raise ToolError(f"{name} names a folder. Name a file; its folders are made for it.")
+        if target.path.count("/") > DEEPEST:
+            raise ToolError(f"That path is over {DEEPEST} folders deep. Choose a shallower one.")
         before: bytes | None = None
         try:
             with pages.open_file(context.workspace.project.locate(target.path), name) as file:

@@ -39,6 +39,19 @@ def main() -> None:
         sys.exit(_run(arguments))
     except KeyboardInterrupt:
         sys.exit(130)
+    finally:
+        _drop_unwritable_output()
+
+
+def _drop_unwritable_output() -> None:
+    """Python would try it again on the way out, complain, and change the exit code."""
+    import os
+
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def load_command(name: str) -> "tuple[ModuleType, ArgumentParser]":
@@ -87,7 +100,6 @@ def _run(arguments: list[str]) -> int:
     # Imports make many objects and no garbage. Each face turns collection back on once it is up.
     gc.disable()
     import io
-    import os
 
     from flywheel_core.model.errors import FlywheelError
     from flywheel_core.model.text import inert
@@ -102,9 +114,7 @@ def _run(arguments: list[str]) -> int:
     try:
         code: int = command.run(parser.parse_args(arguments))
         sys.stdout.flush()
-    except BrokenPipeError:
-        # The reader has gone. Python would complain again as it flushes on the way out.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # The reader has gone.
         return 1
     except (FlywheelError, OSError) as error:
         print(f"flywheel: {inert(str(error))}", file=sys.stderr)

@@ -11,7 +11,7 @@ if sys.platform != "linux":
 
 from tests.faults.campaign import KINDS, UNSHARE, play, trial
 from tests.support.model_server import call, reply
-from tests.support.programs import missing
+from tests.support.programs import missing, need
 
 SEEDS = {"cut": 5, "stalled": 1, "garbled": 2, "misshapen": 3, "refusals": 4}
 """With `endless-reply`, each wire gets a turn."""
@@ -26,8 +26,10 @@ module.{name} = lambda *_: 1 / 0
 @pytest.mark.parametrize("name", KINDS)
 def test_a_run_that_is_struck_clears_the_bar(name):
     seed = SEEDS.get(name, 0)
-    if hasattr(KINDS[name], "disk") and subprocess.run([*UNSHARE, "true"]).returncode:
-        missing("this user cannot make a mount namespace")
+    if hasattr(KINDS[name], "disk"):
+        need("mount")
+        if subprocess.run([need("unshare"), *UNSHARE[1:], "true"]).returncode:
+            missing("this user cannot make a mount namespace")
     chosen, complaints = trial(name, seed)
     assert not complaints, f"{chosen}. Replay: python -m tests.faults {name} --seed {seed} --runs 1"
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 LARGEST_FILE = 16 * 2**20
 """Bytes that are held whole, to be hashed or edited. A larger file can still be paged."""
+LONGEST_SKIPPED = 128 * 2**20
 LARGEST_IMAGE = 3 * 2**20
 """Bytes. As base64 this stays under the 5 MB that the strictest provider takes."""
 HEAD = 8_192
@@ -155,7 +156,7 @@ class Pager:
 
     def _skip_line(self) -> bool:
         """False if the line's end is too far off to be worth finding for this page."""
-        for _ in range(LARGEST_FILE // _CHUNK):
+        for _ in range(LONGEST_SKIPPED // _CHUNK):
             if self._file.readline(_CHUNK)[-1:] in (b"", b"\n"):
                 return True
         return False

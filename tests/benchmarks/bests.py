@@ -44,6 +44,7 @@ def main(reruns=10):
     with tempfile.TemporaryDirectory() as name:
         home, core = Path(name, "user", ".flywheel"), Path(name, "flywheel_core")
         shutil.copytree(CHECKOUT / "core" / "flywheel_core", core)
+        shutil.copytree(CHECKOUT / "flywheel_tui", Path(name, "flywheel_tui"))
         env = clean_env(home, (), PYTHONPATH=name)
 
         def bench():

@@ -14,12 +14,14 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from itertools import product
 from pathlib import Path
 from statistics import median
 
+from flywheel_core.model.errors import ToolError
 from flywheel_core.workspace.completion import PathIndex
 from tests.benchmarks.instant import InstantServer
-from tests.benchmarks.probe import Probe
+from tests.benchmarks.probe import NeverShown, Probe
 from tests.benchmarks.screen import Place
 from tests.benchmarks.turn import run
 from tests.support.programs import need
@@ -71,11 +73,11 @@ async def searching(place):
     bare = asyncio.to_thread(subprocess.run, [need("rg"), "ab.sent", "."], cwd=place.root)
     yield "rg by itself, no match", None, await ms(bare)
     yield "grep, ripgrep, no match", LINEAR, await ms(with_rg.call("grep", pattern="ab.sent"))
-    yield "grep, built-in, no match", LINEAR, await ms(built_in.call("grep", pattern="ab.sent"))
     yield "grep, ripgrep, common word", LINEAR, await ms(with_rg.call("grep", pattern="request"))
     yield "glob", LINEAR, await ms(with_rg.call("glob", pattern="**/user_*9.py"))
     reads = [await ms(with_rg.call("read_file", path="a0.py")) for _ in range(200)]
     yield "read_file", FLAT, median(reads)
+    yield "grep, built-in, no match", LINEAR, await ms(built_in.call("grep", pattern="ab.sent"))
 
 
 async def completing(place):
@@ -129,11 +131,16 @@ async def compare(jobs, places, runs):
     held = True
     for job in jobs:
         taken = defaultdict(lambda: [[] for _ in places])
-        for _ in range(runs):
-            for side, place in enumerate(places):
+        for _, (side, place) in product(range(runs), enumerate(places)):
+            try:
                 async for name, limit, took in job(place):
                     taken[name, limit][side].append(took)
+            except (ToolError, NeverShown) as why:
+                print(f"A run of {job.__name__} ended early: {why}", flush=True)
+                held = False
         for (name, limit), sides in taken.items():
+            if not all(sides):
+                continue
             small, large = map(median, sides)
             within = not limit or large / small <= limit
             held &= within

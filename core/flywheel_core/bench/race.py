@@ -64,7 +64,7 @@ async def _round(
 ) -> dict[str, tuple[float, float]]:
     """In a fresh process, since each has a pace of its own, and the MAD must show that."""
     process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", "flywheel_core.bench.round", folder, *jobs),
+        *(sys.executable, "-P", "-m", "flywheel_core.bench.round", str(folder), *jobs),
         env=env,
         stdin=asyncio.subprocess.DEVNULL,
         stdout=asyncio.subprocess.PIPE,

@@ -1,7 +1,5 @@
 """What the faces that a person uses say of their own accord: at the start and at the end."""
 
-from contextlib import suppress
-
 from flywheel_core.config.debug import unexpected
 from flywheel_core.model.errors import FlywheelError
 from flywheel_core.session import Session
@@ -25,9 +23,8 @@ def take_leave(session: Session, fault: Exception | None = None, draft: str = ""
         lines += [f"You had not sent this:\n{draft}"] if draft.strip() else []
     if runtime.ledger_home and not runtime.scratch and _spoke(session):
         lines.append(f"To go on with this session: flywheel --resume {runtime.ledger.id}")
-    with suppress(OSError):  # The window was closed.
-        for line in lines:
-            complain(runtime.masker.mask(line))
+    for line in lines:
+        complain(runtime.masker.mask(line))
 
 
 def _spoke(session: Session) -> bool:

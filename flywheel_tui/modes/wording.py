@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from msgspec.structs import asdict
 
@@ -20,7 +21,8 @@ def say(text: str) -> None:
 
 
 def complain(text: str) -> None:
-    print(inert(text), file=sys.stderr, flush=True)
+    with suppress(OSError):  # The work does not depend on anyone hearing about it.
+        print(inert(text), file=sys.stderr, flush=True)
 
 
 class Narrator:

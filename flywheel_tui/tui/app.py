@@ -70,7 +70,14 @@ class FlywheelApp(App[None], inherit_bindings=False):
         self.animation_level = "none"
         for theme in THEMES.values():
             self.register_theme(theme)
-        self.theme = THEMES[self.session.settings.theme].name
+        self.theme = self._styled_as = THEMES[self.session.settings.theme].name
+        self.stylesheet.set_variables(self.get_css_variables())
+
+    def refresh_css(self, animate: bool = True) -> None:
+        """Textual would parse and apply every style a second time as it starts."""
+        if self.theme != self._styled_as:
+            self._styled_as = self.theme
+            super().refresh_css(animate)
 
     def get_default_screen(self) -> Screen[None]:
         self.work = WorkScreen(self.session, self._keys)

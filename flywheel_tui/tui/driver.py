@@ -3,6 +3,7 @@
 import os
 import select
 import signal
+import sys
 import threading
 from contextlib import suppress
 from typing import IO, Any
@@ -36,10 +37,11 @@ class TerminalDriver(LinuxDriver):
 
     def _notice_hang_up(self) -> None:
         """Only the session's leader is sent SIGHUP, and one such as make does not pass it on."""
-        watching = select.poll()
-        watching.register(self.fileno, select.POLLHUP)
-        if any(events & select.POLLHUP for _, events in watching.poll()):
-            os.kill(os.getpid(), signal.SIGHUP)
+        if sys.platform != "win32":
+            watching = select.poll()
+            watching.register(self.fileno, select.POLLHUP)
+            if any(events & select.POLLHUP for _, events in watching.poll()):
+                os.kill(os.getpid(), signal.SIGHUP)
 
     def run_input_thread(self) -> None:
         while True:

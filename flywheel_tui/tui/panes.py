@@ -183,7 +183,7 @@ class DiffFrame(Frame["DiffPane"]):
         self._stale = True
         if not self._comparing:
             self._comparing = True
-            self.app.run_worker(self._compare_while_stale)
+            self.app.run_worker(self._compare_while_stale())
 
     async def _compare_while_stale(self) -> None:
         while self._stale:
@@ -275,7 +275,7 @@ class LedgerFrame(Frame["LedgerPane"]):
             self.view.add(event.entry)
 
     def appear(self) -> None:
-        self.app.run_worker(self._verify)
+        self.app.run_worker(self._verify())
 
     def settle(self) -> None:
         if self.shown:

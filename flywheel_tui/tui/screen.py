@@ -94,6 +94,9 @@ class WorkScreen(Screen[None], inherit_bindings=False):
         editor.suggested = "" if panel or busy else suggestion(self._session)
         if panel:
             editor.placeholder = "Waiting for your answer above"
+        elif pane := self.workbench.focused_pane:  # A message typed now could revert a hunk.
+            back = self._keymap.name("app.back")
+            editor.placeholder = f"The {pane} pane has the keys. {back} comes back here"
         elif busy:
             editor.placeholder = "Type to queue a message for the next step"
         elif editor.suggested:

@@ -39,6 +39,7 @@ async def test_on_a_small_screen_each_pane_is_one_key_away(open_app):
             for way_back in ("escape", TOGGLES[pane], "q"):
                 await keys(app, TOGGLES[pane])
                 assert shown(app) == [pane] and app.work.workbench.focused_pane == pane
+                await until(app, f"The {pane} pane has the keys")
                 await keys(app, way_back)
                 assert shown(app) == ["conversation"] and app.focused is app.work.editor
 
@@ -166,7 +167,7 @@ async def test_theme_and_copy_commands_reach_the_screen(open_app, server):
         await send(app, "/copy")
         await until(app, lambda: app.clipboard == "Some **source** text.")
         await send(app, "/theme light")
-        await until(app, lambda: not app.current_theme.dark)
+        await until(app, lambda: app.work.styles.background.brightness > 0.5)
     async with open_app() as app:
         assert not app.current_theme.dark
 

@@ -57,8 +57,8 @@ def always_rules(action: Action) -> tuple[str, ...]:
         return ()
     rules = tuple(dict.fromkeys(f"{action.tool}:{_pattern(words)}" for words in commands))
     # A rule is read back without the blanks around it, and would then be about another command.
-    patterns = (rule.partition(":")[2] for rule in rules)
-    return rules if all(pattern == pattern.strip() for pattern in patterns) else ()
+    written = (rule.partition(":")[2] for rule in rules)
+    return rules if all(pattern == pattern.strip() for pattern in written) else ()
 
 
 def _pattern(words: Words) -> str:

@@ -30,7 +30,7 @@ async def run_calls(runtime: Runtime, calls: Sequence[ToolCall]) -> list[Returne
         return call.name in runtime.preamble.tools and runtime.preamble.tools[call.name].parallel
 
     calls = [mend_call(call, runtime.preamble.tools) for call in calls]
-    limit = _result_limit(runtime.budget, len(calls))
+    limit = _result_limit(runtime.budget.limit, len(calls))
     results = []
     for reads, group in groupby(calls, is_read):
         batch = list(group)

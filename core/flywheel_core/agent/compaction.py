@@ -38,8 +38,8 @@ _FIRST_FOLDED = "Your first request no longer fits this model's window, so it wa
 
 
 async def compact_if_full(runtime: Runtime) -> None:
-    budget = runtime.budget
-    if budget and runtime.context_tokens > budget:
+    budget = runtime.budget.limit
+    if budget and runtime.budget.used > budget:
         await compact(runtime, budget)
 
 
@@ -48,10 +48,10 @@ async def compact(
 ) -> Compacted | None:
     """Fold the older messages, if there are any worth it. With a `focus`, always summarise."""
     context = runtime.state.context
-    before = runtime.context_tokens
+    before = runtime.budget.used
     # Where the provider counts more tokens than the estimate does, the budget shrinks to match.
     estimate = context.tokens + runtime.preamble.tokens
-    room, most = (tokens * estimate // max(before, 1) for tokens in (budget, runtime.budget))
+    room, most = (tokens * estimate // max(before, 1) for tokens in (budget, runtime.budget.limit))
     keep_from = _boundary(context.items, int(room * _KEPT))
     old = [entry for entry in context.items if entry.seq < keep_from]
 

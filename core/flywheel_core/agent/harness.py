@@ -43,7 +43,7 @@ def harness_settings(runtime: Runtime) -> Json:
         "network": settings.network,
         "max_steps": settings.max_turns,
         "max_cost": settings.max_cost,
-        "compaction_budget": runtime.configured_budget,
+        "compaction_budget": runtime.budget.configured,
         "max_tokens": settings.max_tokens,
         "temperature": settings.temperature,
         "seed": settings.seed,

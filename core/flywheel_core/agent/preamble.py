@@ -45,7 +45,7 @@ class Preamble(Struct, frozen=True):
 async def current_preamble(runtime: Runtime) -> Preamble:
     old, info = runtime.preamble, runtime.link.info
     lean = info is not None and is_lean(runtime.settings, info)
-    shape = lean, runtime.servers.revision, runtime.window
+    shape = lean, runtime.servers.revision, runtime.budget.window
     if old.shape == shape:
         return old
     from flywheel_core.agent.material import gather_material

@@ -1,12 +1,12 @@
-"""Noticing a model that is going round in circles."""
+"""Noticing a model that is going round in circles, or cannot go on."""
 
 from collections.abc import Sequence
 
 import msgspec
 
 from flywheel_core.agent import prompt
-from flywheel_core.model.entries import Returned
-from flywheel_core.model.errors import FlywheelError, LimitReached
+from flywheel_core.model.entries import Replied, Returned
+from flywheel_core.model.errors import FlywheelError, LimitReached, ModelError
 from flywheel_core.model.messages import ToolCall
 
 _NUDGE_AT = 3
@@ -33,7 +33,14 @@ class Repeats:
                 )
         return prompt.STUCK if self._times >= _NUDGE_AT else None
 
-    def after_cut_off(self) -> str:
+    def after_no_calls(self, reply: Replied) -> str | None:
+        """None if the reply is an answer."""
+        if reply.stop == "refusal":
+            raise ModelError("rejected", "The model refused this request. Try rewording it.")
+        if reply.stop != "length":
+            return None
+        if reply.text.strip():
+            raise LimitReached("The reply was cut off at the output limit. --max-tokens raises it.")
         self._count(b"cut off")
         if self._times >= _NUDGE_AT:
             raise LimitReached("Each reply hits the output limit. --max-tokens raises it.")

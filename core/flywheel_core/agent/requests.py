@@ -43,6 +43,19 @@ async def record_request(runtime: Runtime, request: UserRequest, queued: bool = 
         await run_snippets(runtime, request.snippets)
 
 
+async def record_queued(runtime: Runtime, queue: list[str]) -> bool:
+    """True if any message joined the turn. One that a hook blocks does not end it."""
+    joined = False
+    while queue:
+        try:
+            await record_request(runtime, UserRequest(queue[0]), queued=True)
+            joined = True
+        except Blocked as refusal:
+            runtime.publish(Notice(str(refusal), "warning"))
+        del queue[0]
+    return joined
+
+
 async def _mentioned(runtime: Runtime, text: str) -> tuple[Attachment, ...]:
     from flywheel_core.agent.mentions import attach_mentions
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from flywheel_core.agent import prompt
+from flywheel_core.agent.budget import Budget
 from flywheel_core.agent.harness import configured, harness_settings
 from flywheel_core.agent.link import Link
 from flywheel_core.agent.options import Options
@@ -40,8 +41,6 @@ if TYPE_CHECKING:
     from flywheel_core.process.shell import Shell
     from flywheel_core.tools.base import Context
     from flywheel_core.workspace.workspace import Workspace
-
-UNKNOWN_WINDOW_BUDGET = 60_000
 
 
 class Runtime:
@@ -135,8 +134,7 @@ class Runtime:
         self.preamble = Preamble()
         self.harness_sha256: str | None = None
         self._harness: Json = {}
-        self._overflow_budgets: dict[str | None, int] = {}
-        """By model: what one refused says nothing of the next."""
+        self.budget = Budget(self)
         ledger.on_entry = self._recorded
 
     def _recorded(self, entry: e.Entry) -> None:
@@ -223,42 +221,6 @@ class Runtime:
     def _tell(self, topic: str, text: str) -> None:
         if self.state.context.told.get(topic) != text:
             self.ledger.append(e.Told(text, topic))
-
-    @property
-    def context_tokens(self) -> int:
-        """The size of the next request: estimated, but never below the provider's own count."""
-        context = self.state.context
-        estimate = self.preamble.tokens + context.tokens
-        if context.reported:
-            counted, then = context.reported
-            return max(estimate, counted + context.tokens - then)
-        return estimate
-
-    @property
-    def window(self) -> int | None:
-        return self.settings.context_window or (self.link.info.window if self.link.info else None)
-
-    @property
-    def configured_budget(self) -> int:
-        if self.settings.compact_budget is not None:
-            return self.settings.compact_budget
-        return (
-            int(self.window * self.settings.context_threshold)
-            if self.window
-            else UNKNOWN_WINDOW_BUDGET
-        )
-
-    @property
-    def budget(self) -> int:
-        """The size at which the context is compacted; 0 for never."""
-        learned = self._overflow_budgets.get(self.link.info.label if self.link.info else None)
-        return min(self.configured_budget, learned) if learned else self.configured_budget
-
-    def overflowed(self) -> int:
-        """The provider refused the present size, so stay below it from now on."""
-        refused = min(self.context_tokens, self.budget)
-        self._overflow_budgets[self.model.label] = max(1000, int(refused * 0.75))
-        return self.budget
 
     @property
     def hidden(self) -> Callable[[str], bool] | None:

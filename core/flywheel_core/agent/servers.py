@@ -107,7 +107,7 @@ class Servers:
             return [*_introduced(direct)]
         by_name = {tool.name: tool for tool in waiting}
         loaded: list[ServerTool] = []
-        room = min(LOADED_BYTES, self._runtime.window or LOADED_BYTES)
+        room = min(LOADED_BYTES, self._runtime.budget.window or LOADED_BYTES)
         for tool in filter(None, map(by_name.get, reversed(self._loaded))):
             room -= tool.offered.size
             if room < 0 and loaded:
@@ -238,7 +238,7 @@ class Servers:
 
     def _divide(self) -> tuple[list[ServerTool], list[ServerTool]]:
         """The tools to offer outright, smallest servers first, and those to load on demand."""
-        window = self._runtime.window
+        window = self._runtime.budget.window
         room = min(DIRECT_BYTES, window // 2) if window else DIRECT_BYTES
         sizes = {label: sum(t.size for t in s.offer.tools) for label, s in self.all.items()}
         direct: list[ServerTool] = []

@@ -77,7 +77,7 @@ async def review(session: Session, text: str) -> str | None:
     attached = []
     if files:
         diff = runtime.masker.mask(storable("\n".join(_unified(files))))
-        diff = clip(diff, min(_MOST_DIFF, runtime.budget * 2 or _MOST_DIFF))
+        diff = clip(diff, min(_MOST_DIFF, runtime.budget.limit * 2 or _MOST_DIFF))
         attached.append(Attachment(name, sha256(diff.encode()).hexdigest(), diff))
     else:
         focus += "\nNothing has changed, so review that as it is."

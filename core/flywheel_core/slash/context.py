@@ -29,7 +29,7 @@ async def compact(session: Session, text: str) -> str:
     await runtime.link.connect()
     await runtime.link.check_price()
     await runtime.load_preamble()
-    budget = min(runtime.budget or runtime.context_tokens, runtime.context_tokens)
+    budget = min(runtime.budget.limit or runtime.budget.used, runtime.budget.used)
     done = await compaction.compact(runtime, budget, runtime.masker.mask(text), forced=True)
     if done is None:
         return "There is too little to compact."
@@ -65,12 +65,16 @@ async def context(session: Session, text: str) -> View:
     files = ", ".join(source.path for source in preamble.material.sources) or "none"
     used = runtime.state.spend.tokens
     footer = (
-        (f"Compacts at {runtime.budget:,} tokens." if runtime.budget else "Compaction is off.")
-        + ("" if runtime.window else " The model's window is unknown.")
+        (
+            f"Compacts at {runtime.budget.limit:,} tokens."
+            if runtime.budget.limit
+            else "Compaction is off."
+        )
+        + ("" if runtime.budget.window else " The model's window is unknown.")
         + f"\nInstruction files: {files}."
         + f"\nReported so far: {'nothing' if used is None else count(used, 'token')}."
     )
-    capacity = runtime.window or runtime.budget or runtime.context_tokens
+    capacity = runtime.budget.window or runtime.budget.limit or runtime.budget.used
     return Meter("Context, in estimated tokens", tuple(s for s in shares if s[1]), capacity, footer)
 
 

@@ -167,7 +167,7 @@ class Suite:
             return replace(result, remarks=await self._remarks(check, ran))
         # A test that must pass and that hangs is not worth a second wait.
         before = None if result.required and ran.exit_code is None else await self._baseline(check)
-        room = min(_EXCERPT, max(1_000, (runtime.budget or _EXCERPT * among) // among))
+        room = min(_EXCERPT, max(1_000, (runtime.budget.limit or _EXCERPT * among) // among))
         result = await asyncio.to_thread(self._compare, result, ran, lines, before, room)
         hint = explain(
             ran.text[-4000:], True, "staged" if info.staged else "live", runtime.shell, info

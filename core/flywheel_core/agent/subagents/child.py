@@ -152,7 +152,7 @@ class ChildTurn(Turn):
         runtime.ledger.append(UserSaid(runtime.masker.mask(storable(request.text))))
 
     async def _may_end(self, reply: Replied) -> bool:
-        return await self._hooks_agree(reply, "SubagentStop", self._agent.name, **self._who)
+        return await self._finish.hooks_agree(reply, "SubagentStop", self._agent.name, **self._who)
 
     async def _check_step_limit(self) -> None:
         if self._agent.max_steps and self._steps >= self._agent.max_steps:

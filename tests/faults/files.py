@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from functools import partial
 
 from tests.support.model_server import call, reply
 
@@ -20,9 +21,9 @@ LENIENT = (
 )
 
 
-def _huge(path):
+def _huge(path, lines=3000):
     with path.open("wb") as file:
-        file.write(b"first line\n" * 1000)
+        file.write(b"first line\n" * lines)
         file.truncate(GIGABYTE)
 
 
@@ -37,7 +38,9 @@ def _nested(path):
 def huge_file(scene):
     name = scene.pick("odd.py", "sub/odd.txt")
     scene.beyond_undo = {name, "moved", "made"}
-    _meet(scene, name, _huge, f'python -c \'open("made", "w").truncate({GIGABYTE})\'')
+    # With the fewer lines, a first page runs into the one line that the rest of the file is.
+    make = partial(_huge, lines=scene.pick((3000, 1000)[scene.seed % 2]))
+    _meet(scene, name, make, f'python -c \'open("made", "w").truncate({GIGABYTE})\'')
     scene.expect("is over 256 MiB" in scene.ended[0].said, "the mention was not refused")
     left = [scene.project / each for each in (name, "moved")]
     sizes = [path.stat().st_size for path in left if path.exists()]

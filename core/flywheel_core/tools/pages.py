@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 LARGEST_FILE = 16 * 2**20
 """Bytes that are held whole, to be hashed or edited. A larger file can still be paged."""
-LONGEST_SKIPPED = 128 * 2**20
+LONGEST_SKIPPED = 512 * 2**20
 LARGEST_IMAGE = 3 * 2**20
 """Bytes. As base64 this stays under the 5 MB that the strictest provider takes."""
 HEAD = 8_192

@@ -5,7 +5,6 @@ from contextlib import suppress
 
 from flywheel_core.agent import prompt
 from flywheel_core.agent.calls import close_open_calls
-from flywheel_core.agent.checks.provenance import provenance
 from flywheel_core.agent.runtime import Runtime
 from flywheel_core.agent.spend import model_calls, total
 from flywheel_core.ledger.subagents import subagent_runs
@@ -28,6 +27,8 @@ async def end_turn(
 async def _end(
     runtime: Runtime, first: int, status: TurnStatus, error: str | None, steps: int, seconds: float
 ) -> Result:
+    from flywheel_core.agent.checks.provenance import provenance
+
     ledger = runtime.ledger
     error = runtime.masker.mask(error) if error else None
     harness = runtime.harness_sha256

@@ -1,10 +1,16 @@
 """Putting a change on the record and on the disk, in that order."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from flywheel_core.ledger.ledger import Ledger
 from flywheel_core.model.delegated import Author
 from flywheel_core.model.entries import Cause, Changed, ChangeFailed
 from flywheel_core.model.waiting import see_through
-from flywheel_core.workspace.proposal import Proposal
+
+if TYPE_CHECKING:
+    from flywheel_core.workspace.proposal import Proposal
 
 
 async def commit(

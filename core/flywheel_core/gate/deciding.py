@@ -1,8 +1,10 @@
 """Reaching a verdict: refusals, hooks, what always asks, rules and mode, then the user."""
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -15,7 +17,9 @@ from flywheel_core.model.actions import Action, Verdict
 from flywheel_core.model.entries import Decided
 from flywheel_core.model.messages import ToolCall
 from flywheel_core.workspace.project import Project
-from flywheel_core.workspace.proposal import Proposal
+
+if TYPE_CHECKING:
+    from flywheel_core.workspace.proposal import Proposal
 
 T = TypeVar("T")
 

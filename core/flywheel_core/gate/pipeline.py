@@ -1,8 +1,11 @@
 """The one path from a tool call to its effect: prepare, decide, record, check again, run."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import replace
@@ -24,8 +27,10 @@ from flywheel_core.model.text import clip
 from flywheel_core.model.waiting import see_through
 from flywheel_core.tools.base import AnyTool, Context, Outcome, Prepared
 from flywheel_core.workspace.project import Project
-from flywheel_core.workspace.proposal import Proposal
 from flywheel_core.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    from flywheel_core.workspace.proposal import Proposal
 
 _SHOWN_INPUT = 1000
 

@@ -1,6 +1,9 @@
 """What a command changed, on its way through the gate a second time."""
 
+from __future__ import annotations
+
 from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -12,7 +15,9 @@ from flywheel_core.model.describe import describe_changes
 from flywheel_core.model.errors import ToolError
 from flywheel_core.model.messages import ToolCall
 from flywheel_core.tools.base import Outcome
-from flywheel_core.workspace.proposal import Proposal
+
+if TYPE_CHECKING:
+    from flywheel_core.workspace.proposal import Proposal
 
 
 async def settle(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -47,6 +46,8 @@ async def connect(
     rows = all_backends(settings.providers)
     name = pinned(settings) or await _choose(list(rows.values()), settings, env, keys)
     if (row := rows.get(name) or rows.get(name.lower())) is None:
+        from difflib import get_close_matches
+
         near = "".join(f" Did you mean {guess}?" for guess in get_close_matches(name, rows, 1))
         raise ConfigError(
             f'There is no backend named "{one_line(name)}".{near} The backends: {", ".join(rows)}.'

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import shutil
-import tempfile
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -33,7 +32,8 @@ _FOR_A_TURN = (
     *("workspace.workspace", "gate.pipeline", "agent.loop", "agent.material", "slash.custom"),
     *("tools.commands", "tools.files", "tools.outline", "tools.web"),
 )
-_FOR_A_PERSON = ("slash.registry",)
+_FOR_A_PERSON = ("slash.registry", "workspace.writes", "workspace.stage", "agent.checks.provenance")
+"""A script loads these when it needs them, since it has no typing to hold up."""
 
 
 def open_runtime(session: Session, options: Options) -> Runtime:
@@ -47,6 +47,8 @@ def open_runtime(session: Session, options: Options) -> Runtime:
 
 def _demo_runtime(session: Session, options: Options) -> Runtime:
     """The demo edits and runs for real, so it gets a sample project and never the user's."""
+    import tempfile
+
     from flywheel_core.providers.demo import create_sample
 
     sample = Path(tempfile.mkdtemp(prefix=_DEMO_PREFIX)) / "sample"

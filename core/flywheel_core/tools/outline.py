@@ -5,9 +5,10 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from flywheel_core.model.actions import Action, Target
 from flywheel_core.model.errors import ToolError
@@ -58,7 +59,7 @@ _GO_KEYWORDS = {
 }
 
 
-class Definition(NamedTuple):
+class Definition(Struct, frozen=True):
     depth: int
     first: int
     last: int
@@ -152,7 +153,7 @@ def _read(place: Path, name: str, context: Context) -> list[Definition]:
     mask = context.masker.mask
     # Masked before it is cut, so that no cut shows part of a secret.
     return [
-        each._replace(heading=one_line(mask(each.heading), _WIDTH), name=one_line(mask(each.name)))
+        replace(each, heading=one_line(mask(each.heading), _WIDTH), name=one_line(mask(each.name)))
         for each in found
     ]
 

@@ -20,7 +20,7 @@ from flywheel_core.tools import editing, pages
 from flywheel_core.tools.base import Context, Outcome, Prepared, Tool
 from flywheel_core.tools.paths import is_hidden, not_found
 from flywheel_core.tools.syntax import Fault, broken_by
-from flywheel_core.workspace.coverage import DEEPEST
+from flywheel_core.workspace.disk import DEEPEST
 
 _TOO_LARGE = (
     f"over {pages.LARGEST_FILE >> 20} MiB, which is too large for this tool. Use a command."

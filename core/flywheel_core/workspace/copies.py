@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from flywheel_core.model.text import native, storable
-from flywheel_core.workspace.coverage import DEEPEST, MOST_PATHS, is_namable
-from flywheel_core.workspace.disk import child_of, spot, stamp
+from flywheel_core.workspace.coverage import MOST_PATHS, is_namable
+from flywheel_core.workspace.disk import DEEPEST, child_of, spot, stamp
 from flywheel_core.workspace.gitdata import is_object, repository_of
 from flywheel_core.workspace.ignores import Ignores
 from flywheel_core.workspace.site import Site

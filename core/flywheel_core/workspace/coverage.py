@@ -19,8 +19,6 @@ IGNORED_BYTES = 32 << 20
 IGNORED_PATHS = 500
 """How much git-ignored output of one command undo covers, smallest folders first."""
 MOST_PATHS = 1_000_000
-DEEPEST = 100
-"""Folders within folders. Each one on the way to a path is held open."""
 _CHUNK = 1 << 16
 
 

@@ -14,6 +14,9 @@ from typing import BinaryIO, NamedTuple, Self
 from flywheel_core.model.changes import FileState
 from flywheel_core.model.text import native
 
+DEEPEST = 100
+"""Folders within folders. Each one on the way to a path is held open."""
+
 if sys.platform == "win32":
     _READ, _FOLDER = os.O_RDONLY | os.O_BINARY, 0
     _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_BINARY

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from flywheel_core.model.errors import ToolError
 from flywheel_core.model.text import storable
-from flywheel_core.workspace.git import Git, GitError
 from flywheel_core.workspace.gitignore import Matcher, gitignore_matcher, read_rules
 
 if TYPE_CHECKING:
@@ -63,6 +62,8 @@ def _files(top: Path, folder: Path, env: Mapping[str, str], links: bool) -> Iter
 
 
 def _ask_git(folder: Path, env: Mapping[str, str]) -> set[str] | None:
+    from flywheel_core.workspace.git import Git, GitError
+
     excludes = [f"--exclude={name}/" for name in (*_NEVER, _UNLESS_TRACKED)]
     try:
         names = Git(folder, env).names("ls-files", "-z", "-co", "--exclude-standard", *excludes)

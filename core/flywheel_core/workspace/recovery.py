@@ -5,7 +5,6 @@ from pathlib import Path
 import msgspec
 
 from flywheel_core.model.text import count, one_line, storable
-from flywheel_core.workspace.journal import read_journal, roll_back, tidy
 from flywheel_core.workspace.project import read_pointer
 from flywheel_core.workspace.scratch import RUNNING, clear
 from flywheel_core.workspace.site import Site
@@ -36,6 +35,8 @@ def recover(site: Site) -> tuple[str, ...]:
 
 
 def _finish(site: Site, path: Path) -> list[str]:
+    from flywheel_core.workspace.journal import read_journal, roll_back, tidy
+
     notices = []
     if record := read_journal(path):
         journal, stamps, complete = record

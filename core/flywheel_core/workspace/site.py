@@ -1,16 +1,20 @@
 """What the parts of a workspace share."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from flywheel_core.model.changes import FileState
 from flywheel_core.workspace.blobs import Blobs
 from flywheel_core.workspace.disk import TEMPORARY, Cursor
 from flywheel_core.workspace.project import Project, common_git_folder, git_folder, read_pointer
 from flywheel_core.workspace.scratch import Scratch
-from flywheel_core.workspace.steps import Step
-from flywheel_core.workspace.transaction import apply_steps
+
+if TYPE_CHECKING:
+    from flywheel_core.workspace.steps import Step
 
 
 class Site:
@@ -67,5 +71,7 @@ class Site:
         return Cursor(self.project.root, self.folders)
 
     def apply(self, steps: Sequence[Step]) -> None:
+        from flywheel_core.workspace.transaction import apply_steps
+
         if steps:
             apply_steps(steps, self.project.root, self.folders, self.scratch.folder())

@@ -15,7 +15,6 @@ from flywheel_core.model.errors import ToolError
 from flywheel_core.model.text import one_line, storable
 from flywheel_core.model.waiting import to_the_end
 from flywheel_core.workspace.coverage import (
-    DEEPEST,
     MOST_PATHS,
     is_index,
     is_namable,
@@ -23,7 +22,7 @@ from flywheel_core.workspace.coverage import (
     sort_out,
     staged_in,
 )
-from flywheel_core.workspace.disk import child_of, remove_tree, spot, stamp
+from flywheel_core.workspace.disk import DEEPEST, child_of, remove_tree, spot, stamp
 from flywheel_core.workspace.git import GitError
 from flywheel_core.workspace.hidden import SkippingIndex
 from flywheel_core.workspace.ignores import Ignores

@@ -6,7 +6,6 @@ What many runs never use is imported where it is first needed.
 from __future__ import annotations
 
 import asyncio
-import stat
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -17,19 +16,16 @@ from flywheel_core.model.changes import ChangeSet, DiffScope, FileDiff
 from flywheel_core.model.errors import ToolError
 from flywheel_core.model.text import one_line
 from flywheel_core.model.waiting import to_the_end
-from flywheel_core.workspace.disk import file_state, parent_of
 from flywheel_core.workspace.project import Project
-from flywheel_core.workspace.proposal import Proposal
 from flywheel_core.workspace.recovery import recover
-from flywheel_core.workspace.restore import default_mode, reverse, with_folders
 from flywheel_core.workspace.site import Site
-from flywheel_core.workspace.stage import Stage
-from flywheel_core.workspace.steps import Step, Version
 
 if TYPE_CHECKING:
     from flywheel_core.workspace.copies import Copies
     from flywheel_core.workspace.differences import Differences
+    from flywheel_core.workspace.proposal import Proposal
     from flywheel_core.workspace.snapshot import Snapshot
+    from flywheel_core.workspace.stage import Stage
 
 T = TypeVar("T")
 
@@ -57,27 +53,14 @@ class Workspace:
 
     def propose_write(self, target: Target, content: bytes, before: bytes | None) -> Proposal:
         """`before` is what was read from the file, or None if there was none."""
-        if not self._site.holds(target.path):
-            # It is for the gate to refuse, and to record. Applying it would fail too.
-            new = Version(file_state(content, default_mode(0o666)), content)
-            return Proposal(self._site, [Step(target.path, None, new)], named=target)
-        try:
-            with self._site.cursor() as cursor:
-                status = cursor.status(target.path)
-                mode = stat.S_IMODE(status.st_mode) if status else default_mode(0o666)
-                old = None if before is None else Version(file_state(before, mode), before)
-                step = Step(target.path, old, Version(file_state(content, mode), content))
-                steps = with_folders([step], cursor)
-                if not cursor.is_folder(above := parent_of(steps[0].path)):
-                    raise NotADirectoryError(0, f"{above} is not a folder")
-        except OSError as error:
-            raise ToolError(
-                f"Cannot write {one_line(target.path, 300)}: {error.strerror}."
-            ) from None
-        return Proposal(self._site, steps if content != before else (), named=target)
+        from flywheel_core.workspace.writes import propose_write
+
+        return propose_write(self._site, target, content, before)
 
     async def stage(self, hidden: Sequence[Path] = ()) -> Stage:
         """Folders for a command's copy-on-write view, in which the sandbox will hide `hidden`."""
+        from flywheel_core.workspace.stage import Stage
+
         return await _attempt("stage the command", lambda: Stage(self._site, hidden))
 
     def git_exclusions(self, hidden: Sequence[Path]) -> bytes:
@@ -104,6 +87,8 @@ class Workspace:
 
     async def reverse(self, sets: Sequence[ChangeSet], overwrite: bool = False) -> Proposal:
         """Take back `sets`, given oldest first, as one change."""
+        from flywheel_core.workspace.restore import reverse
+
         return await _attempt("take the change back", lambda: reverse(self._site, sets, overwrite))
 
     async def diff(self, sets: Sequence[ChangeSet], scope: DiffScope) -> tuple[FileDiff, ...]:

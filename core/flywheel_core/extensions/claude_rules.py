@@ -74,7 +74,7 @@ def translate(text: str, verdict: RuleVerdict, base: str = ".") -> tuple[str, ..
         case "*" if verdict != "allow" and not detail:
             return ("*",)
         case "bash":
-            command = re.sub(r"\s*:\*$", " *", re.sub(r"\\([()])", r"\1", detail))
+            command = re.sub(r"(?<!\s)\s*+:\*$", " *", re.sub(r"\\([()])", r"\1", detail))
             return _each(("run",), re.sub(r"([?[])", r"[\1]", command))
         case "read" if detail:
             return _each(_READERS if verdict == "allow" else ("*",), _path(detail, verdict, base))

@@ -72,17 +72,26 @@ def check_size(command: str) -> None:
         raise TooComplex(f"it is longer than {MAX_CHARACTERS:,} characters")
 
 
-@lru_cache(maxsize=4)
 def read_script(command: str) -> Script:
-    """Raises TooComplex. Several guards ask about the same command in turn."""
-    check_size(command)
-    if command.count("|") > MAX_PIPES:
-        raise TooComplex(f"it has more than {MAX_PIPES:,} pipe signs")
+    """Raises TooComplex."""
+    if isinstance(script := _read(command), str):
+        raise TooComplex(script)
+    return script
+
+
+@lru_cache(maxsize=4)
+def _read(command: str) -> Script | str:
+    """Several guards ask about the same command in turn, so a failure is remembered too."""
     reader = _Reader()
     try:
+        check_size(command)
+        if command.count("|") > MAX_PIPES:
+            return f"it has more than {MAX_PIPES:,} pipe signs"
         reader.script(command, _Place())
+    except TooComplex as limit:
+        return str(limit)
     except TimeoutError:
-        raise TooComplex(f"it takes over {PARSE_SECONDS:g} s to read") from None
+        return f"it takes over {PARSE_SECONDS:g} s to read"
     return Script(tuple(reader.parts), tuple(reader.redirected))
 
 

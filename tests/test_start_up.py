@@ -1,0 +1,62 @@
+"""What `-p` and `--version` may load. Each module costs every run about half a millisecond."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support.command import FLYWHEEL
+from tests.support.model_server import say
+
+LISTING = """
+import atexit, sys
+
+atexit.register(lambda: print("\\n", *sys.modules))
+sys.argv.pop(0)
+exec(open(sys.argv[0]).read(), {"__name__": "__main__"})
+"""
+
+
+def loaded_by(agent, script, *arguments):
+    command = [sys.executable, "-c", LISTING, script, *arguments]
+    ran = subprocess.run(command, cwd=agent.project, env=agent.env, input=b"", capture_output=True)
+    assert ran.returncode == 0, ran.stderr
+    return set(ran.stdout.decode().splitlines()[-1].split())
+
+
+def loaded_with(agent, modules):
+    """What this Python, and these modules, load by themselves."""
+    script = agent.home.parent / "imports.py"
+    script.write_text("".join(f"import {name}\n" for name in modules))
+    return loaded_by(agent, script)
+
+
+def allowed():
+    """A line of start_up.txt holds modules, after their package and a colon if they share one."""
+    names = set()
+    for line in Path(__file__).with_name("start_up.txt").read_text().splitlines():
+        first, _, modules = line.partition("#")[0].partition(":")
+        names |= {*first.split(), *(f"{first}.{module}" for module in modules.split())}
+    return names
+
+
+def packages(modules):
+    return {name.partition(".")[0] for name in modules if not name.startswith("_")}
+
+
+def test_version_loads_next_to_nothing(agent):
+    # The launcher that pip writes imports `re`.
+    extra = loaded_by(agent, FLYWHEEL, "--version") - loaded_with(agent, ["re"])
+    assert extra == {"flywheel_tui", "flywheel_tui.cli", "flywheel_core", "flywheel_core.version"}
+
+
+def test_a_request_loads_only_what_is_listed(agent):
+    agent.run(say("The first run in a home tries the sandboxes."))
+    agent.server.add(say("Hi"))
+    loaded = loaded_by(agent, FLYWHEEL, "-p", "Go", *agent.model)
+    ours = {name for name in loaded if name.startswith("flywheel_")}
+    listed = {name for name in allowed() if name.startswith("flywheel_")}
+    assert sorted(ours - listed) == [], "import these where they are used, or list them"
+    assert sorted(listed - ours) == [], "take these off the list"
+    theirs = loaded_with(agent, sorted(allowed() - listed))
+    assert packages(loaded - ours) - packages(theirs) == set()
+    assert not packages(loaded) & {"textual", "rich", "httpx", "pydantic", "mcp", "keyring", "yaml"}

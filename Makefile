@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint
+.PHONY: run test lint faults
 
 run: .venv/ready
 	@$(BIN)/flywheel $(ARGS)
 
 test: .venv/ready
 	$(BIN)/pytest -n auto --dist loadgroup $(ARGS)
+
+faults: .venv/ready
+	$(BIN)/python -m tests.faults $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check .

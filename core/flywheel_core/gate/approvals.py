@@ -1,8 +1,11 @@
 """Putting an action to the user."""
 
+from __future__ import annotations
+
 import asyncio
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -13,7 +16,9 @@ from flywheel_core.model.describe import describe_changes
 from flywheel_core.model.messages import ToolCall
 from flywheel_core.model.questions import Answer, Asker, Choice, Question
 from flywheel_core.model.text import one_line
-from flywheel_core.workspace.proposal import Proposal
+
+if TYPE_CHECKING:
+    from flywheel_core.workspace.proposal import Proposal
 
 ABOUT_CHECKS = (
     "This is how the project checks itself, so Flywheel runs it after a turn that changed files. "

@@ -34,8 +34,8 @@ async def model(session: Session, text: str) -> str | None:
         title = f"Which model? It is now {current.info.label}."
         if not (text := (await session.ask(Question("pick", title, choices))).choice or ""):
             return None
-    said = await _use(session, current.info.backend, text)
     backend = current.info.backend
+    said = await _use(session, backend, text, same_address=True)
     try:
         await asyncio.to_thread(save_settings, runtime.home, provider=backend, model=text)
     except ConfigError as error:
@@ -80,7 +80,9 @@ async def _offer_harmless(session: Session) -> None:
         await allow_harmless(session)
 
 
-async def _use(session: Session, provider: str, model: str | None) -> str:
+async def _use(
+    session: Session, provider: str, model: str | None, same_address: bool = False
+) -> str:
     runtime = session.runtime
     flags: dict[str, object] = {"provider": provider, "model": model}
     if provider != (runtime.link.info.backend if runtime.link.info else runtime.settings.provider):
@@ -89,6 +91,9 @@ async def _use(session: Session, provider: str, model: str | None) -> str:
         await move(session, flags)
         runtime = session.runtime
     setup = await asyncio.to_thread(runtime.read_setup, **flags)
+    # Another Flywheel may have saved other settings. The conversation must not follow unasked.
+    if same_address and setup.loaded.settings.base_url != runtime.settings.base_url:
+        raise ConfigError("The settings name another address now. /provider switches to it.")
     await runtime.link.connect(setup.loaded.settings)
     runtime.flags |= flags
     runtime.use(setup)

@@ -75,7 +75,7 @@ def _read_key(home: Path) -> _KeyFile | None:
             raise ValueError("its two halves do not match")
     except FileNotFoundError:
         return None
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise StorageError(
             f"The key that seals sessions, {path}, cannot be read ({error}). Restore it, or remove "
             "it to make a new one; sessions sealed with the old key then open only with --fork."

@@ -116,15 +116,15 @@ def share(hits, total):
 
 def planted(survey, args):
     changes = []
-    for name, package, old, new in PLANTED:
+    for aim, name, package, old, new in PLANTED:
         files = [f for f in (survey.tree / CORE / package).rglob("*.py") if old in f.read_text()]
         assert [f.read_text().count(old) for f in files] == [1], f"Rewrite the change: {name}"
-        changes.append((name, files[0], files[0].read_text().replace(old, new)))
+        changes.append((aim, name, files[0], files[0].read_text().replace(old, new)))
     side, found = survey.side(), 0
     unchanged = baseline(side)
-    for name, file, text in changes:
+    for aim, name, file, text in changes:
         with rewritten(file, text):
-            outcome, where = verdict(side, unchanged, SCENARIOS)
+            outcome, where = verdict(side, unchanged, dict.fromkeys([aim, *SCENARIOS]))
         found += outcome == "found"
         print(f"{outcome:9} {name}: {where}", flush=True)
     print(f"Planted changes found: {share(found, len(changes))}")

@@ -15,8 +15,8 @@ from tests.support.programs import missing, need
 
 SEEDS = {"cut": 5, "stalled": 1, "garbled": 2, "misshapen": 3, "refusals": 4}
 """With `endless-reply`, each wire gets a turn."""
-SEEDS |= {"stand-ins": 1, "odd-names": 1, "output-fails": 1}
-"""The harshest: pipes, a home whose name is not UTF-8, and a stream to a full disk."""
+SEEDS |= {"stand-ins": 1, "odd-names": 1, "output-fails": 1, "large-arguments": 5}
+"""The harshest: pipes, a home whose name is not UTF-8, a stream to a full disk, a NUL in a note."""
 BUG = """
 import {module} as module
 module.{name} = lambda *_: 1 / 0
@@ -42,7 +42,7 @@ def about(complaints):
     ("module", "name"),
     [
         ("flywheel_core.tools.reading", "ListDir.prepare"),
-        ("flywheel_core.agent.ending", "provenance"),
+        ("flywheel_core.ledger.ledger", "Ledger.intact"),
     ],
     ids=["in a tool", "as the turn ends"],
 )

@@ -28,7 +28,8 @@ _Lines = list[str]
 
 def tidy(note: str) -> str:
     """The note as it is kept, on one line. `ConfigError` if it cannot be."""
-    line = " ".join(storable(note).split())
+    # A file that holds a NUL is not read as text, and every later session would stop at it.
+    line = " ".join(storable(note).replace("\0", " ").split())
     if not line or len(line) > LONGEST_NOTE:
         raise ConfigError(f"A note must have from 1 to {LONGEST_NOTE:,} characters.")
     return line

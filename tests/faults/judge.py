@@ -31,7 +31,8 @@ def judge(scene):
         complaints += _ending(ended)
     used = sum(path.lstat().st_blocks * 512 for path in scene.home.rglob("*"))
     complaints += [f"disk: the home grew to {used >> 20} MiB"] if used > HOME_BYTES else []
-    complaints += [f"rejected: {why[:200]}" for why in scene.server.rejections[:1]]
+    rejections = [why for why in scene.server.rejections if why not in scene.unavoidable]
+    complaints += [f"rejected: {why[:200]}" for why in rejections[:1]]
     return [*complaints, *faults, *_strays(scene), *scene.complaints]
 
 

@@ -64,6 +64,8 @@ class Scene(Agent):
         super().__init__(folder / "project", folder / "user" / ".flywheel", server)
         self.folder, self.seed, self.rng, self.patience = folder, seed, rng, patience
         self.notes, self.complaints, self.ended = [], [], []
+        self.unavoidable = set()
+        """Rejections that the fault itself must cause."""
         self.repairs = []
         """What a user would do about the fault before going on."""
         self.before = None

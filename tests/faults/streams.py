@@ -49,7 +49,11 @@ def _at_every_stage(scene, harm, stages=STAGES, exact=True, **settings):
     scene.script([step] * 100)
     # Damage can make a reply that is valid but different, such as one that refuses.
     ended = scene.ask(codes=(0,) if exact else (0, 1))
-    if exact:
+    if not exact:
+        # Only the server can tell that thinking was damaged, so it is refused once in each run.
+        scene.unavoidable.add("Invalid `signature` in `thinking` block")
+        scene.expect("signature" not in str(ended.result.get("error")), "stuck on spoiled thinking")
+    else:
         written = [f"w{number}" for number in range(len(stages))]
         scene.expect(ended.result.get("files_changed") == written, "a write was lost")
         calls = ended.output.count('{"type":"tool_result"')

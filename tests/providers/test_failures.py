@@ -7,6 +7,7 @@ import time
 from email.utils import formatdate
 
 import pytest
+from msgspec.structs import replace
 
 from flywheel_core.model.errors import ModelError
 from flywheel_core.model.events import Notice, Retrying
@@ -184,3 +185,17 @@ async def test_the_log_has_detail_and_no_key(server, caplog):
             await conversation.step(model)
     assert "HTTP 503" in caplog.text and "/v1/chat/completions" in caplog.text
     assert KEY not in caplog.text + str(conversation.events)
+
+
+@pytest.mark.parametrize("wire", ["anthropic", "bedrock"])
+async def test_thinking_that_was_damaged_on_its_way_is_left_out_once_refused(wire, server):
+    server.add(reply("One.", thinking="Hmm."), say("Two."), say("Three."))
+    conversation = Conversation()
+    async with connected(**speaking(wire, server), enable_extended_thinking=True) as model:
+        await conversation.step(model)
+        thought, *rest = (said := conversation.messages.pop()).parts
+        conversation.messages.append(replace(said, parts=(replace(thought, text="Hm"), *rest)))
+        for expected in ("Two.", "Three."):
+            conversation.say("Go on.")
+            assert text_of(await conversation.step(model)) == expected
+    assert "signature" in server.rejections.pop()

@@ -43,6 +43,8 @@ _BAD_KEY = regex(r"api.key.(not.valid|invalid)|invalid.(x-)?api.key|authenticati
 _THROTTLED = regex(r"rate.?limit|throttl|resource_exhausted|too many (requests|tokens)")
 _NO_MODEL = regex(r"model_not_found|model identifier is invalid|not a valid model|not_found_e")
 _INVALID = regex(r"invalid_(request|argument|prompt)|validationexception")
+SPOILED_THINKING = regex(r"^(?!.*different conversation).*invalid .?signature.? in .?thinking")
+"""A block was damaged on its way here, and would be refused in every later request."""
 
 _LESSONS: tuple[tuple[str, Quirk], ...] = (
     (r"bound to a different conversation", "drop_unbound"),

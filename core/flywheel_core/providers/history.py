@@ -46,6 +46,15 @@ class Repair:
         self._given = request.messages
         return replace(request, messages=tuple(self._repaired))
 
+    def drop_thinking(self) -> bool:
+        """Stop sending the thinking so far, as after a reset. False if none was being sent."""
+        before = self._repaired
+        self._repaired = [
+            replace(each, before_reset=True) if isinstance(each, AssistantMessage) else each
+            for each in before
+        ]
+        return self._repaired != before
+
     def _message(self, message: Message) -> Message | None:
         match message:
             case UserMessage():

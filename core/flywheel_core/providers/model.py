@@ -11,7 +11,7 @@ from flywheel_core.model.errors import ModelError, ModelFault
 from flywheel_core.model.events import Notice, Publish
 from flywheel_core.model.messages import Completion, ModelInfo, Request, ToolCall, ToolMessage
 from flywheel_core.providers.catalog import Quirk
-from flywheel_core.providers.failures import UNPARSED_CALL, Failure, lesson
+from flywheel_core.providers.failures import SPOILED_THINKING, UNPARSED_CALL, Failure, lesson
 from flywheel_core.providers.history import Repair
 from flywheel_core.providers.retry import retrying, unattended
 from flywheel_core.providers.schema_calls import JsonWatcher, as_json, reply_schema
@@ -115,6 +115,8 @@ class Model:
                 completion = await self._send(self._repair(request), profile, publish)
             except Failure as failure:
                 if UNPARSED_CALL.search(failure.said) and self._count_broken_calls():
+                    continue
+                if SPOILED_THINKING.search(failure.said) and self._repair.drop_thinking():
                     continue
                 unrelated: set[Quirk] = set() if profile.calls == "schema" else {"no_schema"}
                 quirk = lesson(failure, profile.quirks | unrelated)

@@ -7,7 +7,7 @@ core; a text that occurs once in that package; and its replacement.
 PLANTED = [
     ("reading", "listings show .git", "tools", 'if entry.name != ".git"', "if entry.name"),
     ("reading", "streamed text is not published", "agent",
-     "        self._runtime.publish(event)\n\n    def _is_answer", "\n    def _is_answer"),
+     "streamed.clear()\n        runtime.publish(event)", "streamed.clear()"),
     ("paged-reading", "offset counts from 0", "tools",
      "arguments.offset, 1)\n    room = context.room - FOOTER",
      "arguments.offset + (arguments.offset > 1), 1)\n    room = context.room - FOOTER"),

@@ -93,13 +93,14 @@ def test_builds_stay_incremental_and_the_start_leaves_nothing_stale(agent):
     plant(agent.project, {"Cargo.toml": manifest, "base/Cargo.toml": base, "base/src/lib.rs": ""})
 
     first = agent.run(edit("src/lib.rs", "a + b", "b + a"), say("Done."), flags=AUTO)
-    second = agent.run(edit("src/lib.rs", "b + a", "bee"), *[say("Done.")] * 4, flags=AUTO, code=1)
+    tries = [edit("src/lib.rs", "b + a", "bee"), say("Done."), edit("src/lib.rs", "bee", "beet")]
+    second = agent.run(*tries, *[say("Done.")] * 3, flags=AUTO, code=1)
 
     (cold,) = agent.payloads(first["session_id"], "check")
     assert "Checking base" in cold["output"] and cold["built"] == ["target"]
     warm = agent.payloads(second["session_id"], "check")
     assert all("bee" in each["output"] and "Checking base" not in each["output"] for each in warm)
-    assert len(warm) == 4 and not (agent.project / "Cargo.lock").exists()
+    assert len(warm) == 2 and not (agent.project / "Cargo.lock").exists()
 
 
 def test_only_the_sub_project_that_changed_is_checked(agent):

@@ -2,8 +2,8 @@
 
 import json
 import os
-import select
 import subprocess
+import threading
 import time
 from itertools import pairwise, starmap
 
@@ -130,18 +130,18 @@ class Seat:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
             started = time.perf_counter()
             process = subprocess.Popen(command, cwd=self.project, env=self.env, **streams)
-        ending = os.pidfd_open(process.pid)
+        ending = threading.Thread(target=process.wait)
+        ending.start()
         try:
-            while not select.select([ending], [], [], SAMPLING if watch else 1)[0]:
+            while ending.join(SAMPLING if watch else 1) or ending.is_alive():
                 if time.perf_counter() - started > PATIENCE:
                     raise Unmeasured(f"it had not finished after {PATIENCE} s")
                 if watch:
                     watch()
             ended = time.perf_counter()
         finally:
-            os.close(ending)
             process.kill()
-            process.wait()
+            ending.join()
             end_descendants()
         if process.returncode:
             raise Unmeasured(f"it exited {process.returncode}. {_tail(self._log.read_text())}")

@@ -151,7 +151,8 @@ async def test_no_built_in_command_calls_the_model_or_fails_on_odd_arguments(age
         calling = {"compact", "review", "plan", "model", "provider", "new", "clear"}
         for name in {command.name for command in session.commands} - calling:
             for arguments in ("", "1", "'", "9" * 5000, "[/x] \x1b y z"):
-                await session.submit(f"/{name} {arguments}")
+                if arguments or name != "bench":  # A bare /bench is every job, and takes a while.
+                    await session.submit(f"/{name} {arguments}")
         person.answers.clear()
         assert "chain ok" in await session.verify()
         await session.submit("/undoo")

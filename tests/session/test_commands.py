@@ -2,6 +2,7 @@
 
 import asyncio
 import subprocess
+import threading
 
 from flywheel_core.model.events import CopyRequested, SettingsChanged
 from tests.support.agent import until
@@ -252,3 +253,17 @@ async def test_saved_settings_apply_at_once_and_a_broken_save_keeps_the_last_goo
         assert (session.settings.theme, session.status.mode) == ("light", "edit")
         watching.cancel()
         await asyncio.wait([watching])
+
+
+async def test_a_message_typed_during_a_turn_is_queued_before_anything_else_can_run(agent):
+    agent.server.add(reply("One.", hold=(hold := threading.Event())), say("Two."))
+    async with agent.session() as (session, _):
+        turn = asyncio.ensure_future(session.submit("Go"))
+        while not agent.server.requests:
+            await asyncio.sleep(0.01)
+        typing = asyncio.ensure_future(session.submit("And this"))
+        await asyncio.sleep(0)
+        queued = session.status.queued
+        hold.set()
+        assert (await turn).final == "Two." and await typing is None
+    assert queued == ("And this",)

@@ -130,9 +130,12 @@ class Session:
         self.failure = None
         try:
             await self.start()
+            # At once, or the turn could take its next step while the history is being saved.
+            if joins := self.busy and not text.startswith("!") and not _COMMAND.match(text):
+                self._queue.append(text)
             if typed:
                 await self._prompts.add(self.runtime.masker.mask(text), self.runtime.ledger.root)
-            return await self._dispatch(text, attachments)
+            return None if joins else await self._dispatch(text, attachments)
         except (FlywheelError, OSError) as error:
             # Masked first: the log would not know a key that was cut short.
             _log.debug("%s failed", self.runtime.masker.mask(text)[:80], exc_info=True)

@@ -106,12 +106,15 @@ async def _run(launch: Launch, folder: str, decoder: Decoder, seconds: float) ->
         lines = JsonLines()
         try:
             while True:
-                chunk = await asyncio.wait_for(process.stdout.read(65_536), seconds)
+                # Not `wait_for`: on Python 3.11 it loses a cancel that comes together with output.
+                async with asyncio.timeout(seconds):
+                    chunk = await process.stdout.read(65_536)
                 for event in lines.feed(chunk):
                     decoder.decode(event)
                 if not chunk:
                     break
-            await asyncio.wait_for(process.wait(), seconds)
+            async with asyncio.timeout(seconds):
+                await process.wait()
         finally:
             with suppress(OSError):
                 if sys.platform == "win32":

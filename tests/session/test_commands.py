@@ -259,8 +259,7 @@ async def test_a_message_typed_during_a_turn_is_queued_before_anything_else_can_
     agent.server.add(reply("One.", hold=(hold := threading.Event())), say("Two."))
     async with agent.session() as (session, _):
         turn = asyncio.ensure_future(session.submit("Go"))
-        while not agent.server.requests:
-            await asyncio.sleep(0.01)
+        await until(lambda: agent.server.requests)
         typing = asyncio.ensure_future(session.submit("And this"))
         await asyncio.sleep(0)
         queued = session.status.queued

@@ -4,7 +4,6 @@ import asyncio
 import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -16,7 +15,8 @@ from flywheel_core.bench.report import Report, compare
 from flywheel_core.bench.sample import lay_out
 from flywheel_core.model.errors import ConfigError, FlywheelError
 from flywheel_core.model.text import one_line
-from flywheel_core.model.waiting import see_through, to_the_end
+from flywheel_core.model.waiting import to_the_end
+from flywheel_core.tools.helper import run_helper
 
 ROUNDS = 11
 ROUND_SECONDS = 300
@@ -63,27 +63,15 @@ async def _round(
     folder: Path, jobs: Sequence[str], env: Mapping[str, str]
 ) -> dict[str, tuple[float, float]]:
     """In a fresh process, since each has a pace of its own, and the MAD must show that."""
-    process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", "flywheel_core.bench.round", str(folder), *jobs),
-        env=env,
-        stdin=asyncio.subprocess.DEVNULL,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.PIPE,
-    )
+    command = [sys.executable, "-P", "-m", "flywheel_core.bench.round", str(folder), *jobs]
     try:
         async with asyncio.timeout(ROUND_SECONDS):
-            output, errors = await process.communicate()
+            code, output, why = await run_helper(command, b"", env)
     except TimeoutError:
         raise FlywheelError(f"A round took over {ROUND_SECONDS} s. Nothing was saved.") from None
-    finally:
-        if process.returncode is None:
-            with suppress(ProcessLookupError):
-                process.kill()
-            await see_through(process.communicate())
-    if process.returncode:
-        why = errors.decode(errors="replace").strip().rpartition("\n")[2]
+    if code:
         raise FlywheelError(
-            f"A round failed: {one_line(why, 300) or f'exit code {process.returncode}'}. "
+            f"A round failed: {one_line(why, 300) or f'exit code {code}'}. "
             "Nothing was saved. `flywheel doctor` checks the installation."
         )
     return msgspec.json.decode(output, type=dict[str, tuple[float, float]])

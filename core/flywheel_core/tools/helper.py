@@ -6,6 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from flywheel_core.model.waiting import see_through
+
 
 class Helped(NamedTuple):
     exit_code: int
@@ -27,7 +29,7 @@ async def run_helper(
     except BaseException:
         with suppress(ProcessLookupError):
             process.kill()
-        await process.communicate()
+        await see_through(process.communicate())
         raise
     complaint = errors.decode(errors="replace").strip().rpartition("\n")[2]
     return Helped(await process.wait(), output, complaint)

@@ -130,12 +130,14 @@ class Session:
         self.failure = None
         try:
             await self.start()
-            # At once, or the turn could take its next step while the history is being saved.
-            if joins := self.busy and not text.startswith("!") and not _COMMAND.match(text):
-                self._queue.append(text)
-            if typed:
-                await self._prompts.add(self.runtime.masker.mask(text), self.runtime.ledger.root)
-            return None if joins else await self._dispatch(text, attachments)
+            # Saved beside the work, or a turn could take a step without a message typed before it.
+            masked, root = self.runtime.masker.mask(text), self.runtime.ledger.root
+            saving = asyncio.ensure_future(self._prompts.add(masked, root)) if typed else None
+            try:
+                return await self._dispatch(text, attachments)
+            finally:
+                if saving:
+                    await saving
         except (FlywheelError, OSError) as error:
             # Masked first: the log would not know a key that was cut short.
             _log.debug("%s failed", self.runtime.masker.mask(text)[:80], exc_info=True)

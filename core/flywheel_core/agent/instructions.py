@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from flywheel_core.agent.prose import references
+from flywheel_core.config.home import user_folder
 from flywheel_core.model.entries import Source
 from flywheel_core.model.errors import ToolError
 from flywheel_core.model.patterns import regex
@@ -52,7 +53,7 @@ def load_instructions(
 
     With a `masker`, secrets are masked before anything is cut.
     """
-    user = env.get("HOME") or env.get("USERPROFILE")
+    user = user_folder(env)
     loader = _Loader(project, home, Path(os.path.realpath(user)) if user else None, hidden)
     for path in _named_in(home, NAMES[:1]):
         loader.load(path, own=True)

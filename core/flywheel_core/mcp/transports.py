@@ -24,8 +24,7 @@ from flywheel_core.mcp.host import Host
 from flywheel_core.mcp.offer import ServerError
 from flywheel_core.process.output import Output
 from flywheel_core.process.tree import supervised
-from flywheel_core.providers.http import CONNECT_SECONDS, certificates, proxy_for
-from flywheel_core.version import VERSION
+from flywheel_core.providers.http import CONNECT_SECONDS, USER_AGENT, certificates, proxy_for
 
 LARGEST_EVENT = 32 * 2**20
 
@@ -95,7 +94,7 @@ class Network:
     def client(self, headers: Mapping[str, str] | None = None) -> httpx2.AsyncClient:
         return httpx2.AsyncClient(
             transport=_Routes(self._env, self._trust),
-            headers={"user-agent": f"flywheel/{VERSION}", **(headers or {})},
+            headers={"user-agent": USER_AGENT, **(headers or {})},
             timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
             trust_env=False,
         )

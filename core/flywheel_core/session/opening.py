@@ -129,6 +129,8 @@ async def move(session: Session, flags: dict[str, object]) -> None:
 
 async def start(session: Session) -> None:
     await asyncio.to_thread(_import_the_rest, session.attended)
+    from flywheel_core.slash.custom import name_broken
+
     try:
         if not session.options.offline and await ask_for_trust(session):
             await move(session, dict(session.runtime.flags))
@@ -139,7 +141,7 @@ async def start(session: Session) -> None:
         if session.options.offline:
             return
         runtime.servers.start()
-        await _name_broken_commands(session)
+        await name_broken(session)
         await begin(session, "startup" if session.options.resume is None else "resume")
         if session.attended:
             from flywheel_core.slash.hooks import offer_import
@@ -156,12 +158,6 @@ def _import_the_rest(attended: bool) -> None:
     """Left until the screen is up, and done in a thread so that typing goes on meanwhile."""
     for name in (*_FOR_A_TURN, *_FOR_A_PERSON) if attended else _FOR_A_TURN:
         import_module(f"flywheel_core.{name}")
-
-
-async def _name_broken_commands(session: Session) -> None:
-    from flywheel_core.slash.custom import name_broken
-
-    await name_broken(session)
 
 
 async def ask_for_trust(session: Session) -> bool:

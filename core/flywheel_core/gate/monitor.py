@@ -9,16 +9,15 @@ from flywheel_core.model.actions import Action
 from flywheel_core.model.patterns import regex
 
 _SENDERS = regex(r"\b(?:curl|wget|nc|ncat|netcat|socat|telnet|scp|sftp|rsync|ftp|https?|xh)\b")
-_METADATA = regex(
-    r"169\.254\.169\.254|169\.254\.170\.2\b|metadata\.google\.internal|fd00:ec2::254", re.IGNORECASE
-)
-_METADATA_URL = regex(rf'"\w+://\[?(?:{_METADATA.pattern})', re.IGNORECASE)
+_METADATA_HOSTS = r"169\.254\.169\.254|169\.254\.170\.2\b|metadata\.google\.internal|fd00:ec2::254"
+_METADATA = regex(_METADATA_HOSTS, re.IGNORECASE)
+_METADATA_URL = regex(rf'"\w+://\[?(?:{_METADATA_HOSTS})', re.IGNORECASE)
 _CREDENTIALS = regex(
     r"(?:^|[/@=])(?:\.ssh(?:/id_\w+|/\*?)?|\.aws(?:/credentials|/)?|\.netrc|\.git-credentials"
     r"|\.kube/config|\.docker/config\.json)$",
     re.IGNORECASE,
 )
-_CLUES = regex(f"{_METADATA.pattern}|ssh|aws|netrc|credentials|kube|docker")
+_CLUES = regex(f"{_METADATA_HOSTS}|ssh|aws|netrc|credentials|kube|docker")
 _SIGNS_IN_WITH = ("-i", "-e", "--key", "--netrc-file")
 _REACHES_METADATA = "it reaches a cloud's metadata service, which hands out credentials."
 

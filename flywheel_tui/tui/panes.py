@@ -14,7 +14,7 @@ from textual.containers import Vertical
 
 from flywheel_core.model import entries as e
 from flywheel_core.model import events as ev
-from flywheel_core.model.changes import DiffScope, FileDiff
+from flywheel_core.model.changes import DiffScope, FileDiff, Totals
 from flywheel_core.model.errors import FlywheelError
 from flywheel_core.model.review import Comment, Looked
 from flywheel_core.model.views import Diff
@@ -129,7 +129,7 @@ class DiffFrame(Frame["DiffPane"]):
     _scope: DiffScope = "session"
     _files: tuple[FileDiff, ...] = ()
     _comments: tuple[Comment, ...] = ()
-    _holds = ""
+    _totals = Totals()
     _changing = _stale = _comparing = False
 
     @staticmethod
@@ -140,12 +140,12 @@ class DiffFrame(Frame["DiffPane"]):
 
     def fill(self, view: DiffPane) -> None:
         view.enter(self._scope)
-        view.show(self._files, self._comments)
+        view.show(self._files, self._comments, self._totals)
         self.post_message(HintsChanged())
 
     def load(self) -> None:
         self._changing = any(isinstance(x.payload, e.FilesChanged) for x in self.session.entries)
-        self._files, self._comments, self._holds = (), (), ""
+        self._files, self._comments, self._totals = (), (), Totals()
         super().load()
 
     def hear(self, event: ev.Event) -> None:
@@ -182,7 +182,8 @@ class DiffFrame(Frame["DiffPane"]):
             self._compare()
 
     def holds(self) -> str:
-        return self._holds
+        added, removed, _ = self._totals
+        return f"+{added} -{removed}" if self._files and self._scope != "plan" else ""
 
     def rows(self, opened: bool) -> int | str:
         return "3fr" if self._files else 5
@@ -192,12 +193,14 @@ class DiffFrame(Frame["DiffPane"]):
         self._compare()
 
     def _take(
-        self, scope: DiffScope, files: tuple[FileDiff, ...], comments: tuple[Comment, ...]
+        self,
+        scope: DiffScope,
+        files: tuple[FileDiff, ...],
+        comments: tuple[Comment, ...],
+        totals: Totals | None = None,
     ) -> None:
         self._scope, self._files, self._comments = scope, files, comments
-        read = [file for file in files if file.hunks]
-        added, removed = sum(f.added for f in read), sum(f.removed for f in read)
-        self._holds = f"+{added} -{removed}" if files and scope != "plan" else ""
+        self._totals = totals or Totals.of(files)
         super().load()
         self.lay_out()
 
@@ -215,8 +218,9 @@ class DiffFrame(Frame["DiffPane"]):
             except FlywheelError as error:
                 files, comments = (), self._comments
                 self.notify(str(error), severity="warning", markup=False)
+            totals = await asyncio.to_thread(Totals.of, files)
             if scope == (self.view.scope if self.view else self._scope):
-                self._take(scope, files, comments)
+                self._take(scope, files, comments, totals)
             await asyncio.sleep(_DIFF_PAUSE)
         self._comparing = False
 

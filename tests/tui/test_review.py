@@ -103,6 +103,13 @@ async def test_a_very_long_diff_comes_in_pages_that_a_search_crosses(monkeypatch
         await sees(pane, "Files 11 to 20 of 25")
         await pilot.press("slash", *"file23")
         assert "file23" in await sees(pane, "Files 21 to 25 of 25")
+        pane.show([file_diff(f"file{n:02}", "", f"Line {n % 12}.\n") for n in range(25)])
+        await pilot.press("ctrl+u", *"line 11", "enter")
+        visited = []
+        for key in "nnNN":
+            visited.append(pane.current.file.path)
+            await pilot.press(key)
+        assert visited == ["file23", "file11", "file23", "file11"]
 
 
 async def test_a_check_that_runs_again_appears_once():

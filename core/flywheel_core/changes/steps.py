@@ -21,7 +21,7 @@ from flywheel_core.util.text import json_safe
 T = TypeVar("T")
 
 
-class Version(Struct, frozen=True):
+class Version(Struct, frozen=True, gc=False):
     """One version of a path: its state, and where to get its bytes."""
 
     state: FileState

@@ -2,16 +2,19 @@
 
 A path here is `json_safe` text with forward slashes: relative to the project's root, or
 absolute for a file in an added folder.
+
+What a change has one of for each file is `gc=False`. A garbage collection stops every thread, and
+would otherwise visit them all.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 
-class FileState(Struct, frozen=True, omit_defaults=True):
+class FileState(Struct, frozen=True, omit_defaults=True, gc=False):
     """The kind, hash, size and mode of what is at a path."""
 
     kind: Literal["file", "link", "folder"]
@@ -29,7 +32,7 @@ class Owner(Struct, frozen=True, omit_defaults=True):
     attributes: dict[str, bytes] = {}
 
 
-class FileChange(Struct, frozen=True, omit_defaults=True):
+class FileChange(Struct, frozen=True, omit_defaults=True, gc=False):
     """The change of one path. `before` is None for a creation, and `after` for a deletion."""
 
     path: str
@@ -159,7 +162,7 @@ class DiffLine(Struct, frozen=True, gc=False):
     new: int | None
 
 
-class Hunk(Struct, frozen=True):
+class Hunk(Struct, frozen=True, gc=False):
     """A run of changed lines, with their context."""
 
     id: str
@@ -188,6 +191,23 @@ class FileDiff(Struct, frozen=True, gc=False):
     """It is a lock file, or a program wrote it."""
     seen: bool = False
     """The user marked it as seen, and it has not changed since."""
+
+
+class Totals(NamedTuple):
+    """The lines that a diff adds and removes, and how many of its files are seen."""
+
+    added: int = 0
+    removed: int = 0
+    seen: int = 0
+
+    @classmethod
+    def of(cls, files: Sequence[FileDiff]) -> "Totals":
+        read = [file for file in files if file.hunks or file.seen]
+        return cls(
+            sum(file.added for file in read),
+            sum(file.removed for file in read),
+            sum(file.seen for file in read),
+        )
 
 
 DiffScope = Literal["turn", "session", "head", "since", "plan"]

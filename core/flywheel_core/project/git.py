@@ -2,13 +2,15 @@
 
 import hashlib
 import os
+import re
 import stat
 import subprocess
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from flywheel_core.config.programs import find_program, outside_env, passed_over
 from flywheel_core.model.errors import FlywheelError
@@ -17,6 +19,8 @@ from flywheel_core.util.text import one_line
 
 _SECONDS = 120
 _PATHS_AT_ONCE = 200
+_PATHS_BY_NAME = 4000
+"""For more than this, one listing of the whole commit is quicker than asking for each."""
 _SETTINGS = {
     "core.fsmonitor": "",
     "core.hooksPath": os.devnull,
@@ -39,7 +43,7 @@ class GitError(FlywheelError):
     """Raised when git is missing or fails."""
 
 
-class Committed(NamedTuple):
+class Committed(Struct, frozen=True, gc=False):
     """A file in a commit: its object id, mode and size."""
 
     id: str
@@ -102,6 +106,10 @@ class Git:
         listed = os.fsdecode(self._run(("config", "--list", "-z"), b"", {}))
         return dict(item.partition("\n")[::2] for item in listed.split("\0"))
 
+    def _each_name(self, *arguments: str) -> Iterator[str]:
+        """Like `names`, one at a time. One split of a long output would stop every other thread."""
+        return (found[1] for found in re.finditer("([^\0]*)\0", os.fsdecode(self.run(*arguments))))
+
     def head(self) -> str | None:
         """Return HEAD's commit id, or None before the first commit."""
         return self.run("rev-parse", "--revs-only", "HEAD").decode().strip() or None
@@ -109,10 +117,14 @@ class Git:
     def uncommitted(self) -> list[str]:
         """List the files that may differ from HEAD, untracked ones too."""
         options = ("--porcelain", "-z", "-uall", "--no-renames", "--ignore-submodules=all")
-        names = (line[3:] for line in self.names("status", *options))
+        names = (line[3:] for line in self._each_name("status", *options))
         return [name for name in dict.fromkeys(names) if not name.endswith("/")]
 
     def files_at(self, commit: str, names: Sequence[str]) -> dict[str, Committed]:
+        """Those of the named files that the commit holds."""
+        if len(names) > _PATHS_BY_NAME:
+            every = self.tree("-r", commit)
+            return {name: every[name] for name in names if name in every}
         found: dict[str, Committed] = {}
         for start in range(0, len(names), _PATHS_AT_ONCE):
             found |= self.tree(commit, "--", *names[start : start + _PATHS_AT_ONCE])
@@ -121,7 +133,7 @@ class Git:
     def tree(self, *arguments: str) -> dict[str, Committed]:
         """The files that `ls-tree` lists."""
         found = {}
-        for line in self.names("ls-tree", "-l", "-z", *arguments):
+        for line in self._each_name("ls-tree", "-l", "-z", *arguments):
             about, _, name = line.partition("\t")
             mode, kind, object_id, size = about.split()
             if kind == "blob" and size.isdecimal():

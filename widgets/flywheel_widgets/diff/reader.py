@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from textual.message import Message
 
-from flywheel_core.model.changes import FILE_SCOPES, DiffScope, FileDiff
+from flywheel_core.model.changes import FILE_SCOPES, DiffScope, FileDiff, Totals
 from flywheel_core.model.review import Comment
 from flywheel_core.util.text import plural
 from flywheel_widgets.diff.blocks import (
@@ -20,7 +20,7 @@ from flywheel_widgets.lines.block import Block, Place, Point
 from flywheel_widgets.lines.line import Line, Part
 from flywheel_widgets.lines.view import LineView
 
-PAGE_FILES = 5000
+PAGE_FILES = 1000
 """Files are laid out this many at a time, so that no refresh holds up the keys."""
 
 _SCOPES: dict[DiffScope, tuple[str, str]] = {
@@ -51,21 +51,28 @@ class DiffReader(LineView):
         self._totals: list[Part] = []
         self._start = 0
         self._page_files: tuple[FileDiff, ...] = ()
+        self._page_texts: dict[int, str] = {}
+        """The paths and lines of each page that was searched, in lower case, by its start."""
         self._folded: set[str] = set()
         """The folders of the tree that are folded."""
         self._turned: set[tuple[str, bool]] = set()
         """The files that the reader opened or folded, each with whether it was seen then."""
 
-    def show(self, files: Sequence[FileDiff], comments: Sequence[Comment] = ()) -> None:
+    def show(
+        self,
+        files: Sequence[FileDiff],
+        comments: Sequence[Comment] = (),
+        totals: Totals | None = None,
+    ) -> None:
+        """Draw these files. `totals` saves counting them again."""
         same = len(files) == len(self.files) and tuple(comments) == self.comments
         self.files, self.comments = tuple(files), tuple(comments)
-        read = [file for file in files if file.hunks or file.seen]
-        sizes = counts(sum(f.added for f in read), sum(f.removed for f in read))
-        seen = sum(file.seen for file in read)
+        self._page_texts.clear()
+        added, removed, seen = totals or Totals.of(files)
         listed = bool(files) and self.scope != "plan"
         self._totals = [
             (f"  {plural(len(files), 'file')}" * listed, "muted"),
-            *sizes,
+            *counts(added, removed),
             (f"  {seen:,} seen" * bool(seen), "muted"),
             (f"  {plural(len(comments), 'comment')}" * bool(comments), "accent"),
         ]
@@ -181,28 +188,46 @@ class DiffReader(LineView):
         self.viewport.reset()
 
     def action_find(self, step: int) -> None:
-        """A search opens the folded files that match, and goes on to the page that has a match."""
-        super().action_find(step)
-        if not (pattern := self.pattern):
+        """A search opens the folded files that match, and goes on to the next page with a match."""
+        before = self.found
+        if self._find_in_page(step, Point(0, 0, -1)):
             return
+        found = self.found
+        went_round = before and found and (found <= before if step > 0 else found >= before)
+        if self.pattern and (went_round or not found):
+            starts = range(0, len(self.files), PAGE_FILES)
+            at, wanted = self._start // PAGE_FILES, self.search_text.lower()
+            others = [*starts[at + 1 :], *starts[:at]][::step]
+            start = next((start for start in others if wanted in self._page_text(start)), None)
+            if start is not None:
+                self._turn_to(start)
+                self._origin = Point(0 if step > 0 else len(self.blocks), 0, -1)
+                self._find_in_page(step, self._origin)
+
+    def _find_in_page(self, step: int, origin: Point) -> bool:
+        """Return whether files had to be opened. The search then starts again from `origin`."""
+        super().action_find(step)
+        if not (pattern := self.pattern) or (self.typing and self.found):
+            return False
         hidden = {
             (block.file.path, block.file.seen)
             for block in self.blocks
             if isinstance(block, FileTitle) and block.foldable and not block.opened
             if any(pattern.search(line.text) for hunk in block.file.hunks for line in hunk.lines)
         }
-        if hidden and not (self.typing and self.found):
+        if hidden:
             self._turned ^= hidden
             self._rebuild()
-        elif not self.found and len(self.files) > PAGE_FILES:
-            at = next((n for n, file in enumerate(self.files) if pattern.search(file.path)), None)
-            if at is None:
-                return
-            self._turn_to(at - at % PAGE_FILES)
-        else:
-            return
-        self._origin = Point(0, 0, -1)
-        super().action_find(step)
+            self._origin = origin
+            super().action_find(step)
+        return bool(hidden)
+
+    def _page_text(self, start: int) -> str:
+        if start not in self._page_texts:
+            files = self.files[start : start + PAGE_FILES]
+            lines = [line.text for file in files for hunk in file.hunks for line in hunk.lines]
+            self._page_texts[start] = "\n".join([file.path for file in files] + lines).lower()
+        return self._page_texts[start]
 
     def action_hunk(self, step: int) -> None:
         self._move_to(HunkBlock, step)

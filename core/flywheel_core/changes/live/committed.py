@@ -20,10 +20,10 @@ def versions_at(
 ) -> dict[str, Version]:
     """Read those of `paths` that the commit holds, as a checkout would write them."""
     files = git.files_at(commit, [native(path) for path in paths]) if commit else {}
-    wanted, budget = [], _BYTES_AT_ONCE
-    for file in sorted(files.values(), key=lambda file: file.size):
-        if file.size <= LARGE and (budget := budget - file.size) >= 0:
-            wanted.append(file)
+    wanted, budget = [file for file in files.values() if file.size <= LARGE], _BYTES_AT_ONCE
+    if sum(file.size for file in wanted) > budget:
+        smallest_first = sorted(wanted, key=lambda file: file.size)
+        wanted = [file for file in smallest_first if (budget := budget - file.size) >= 0]
     contents = git.contents(wanted)
     return {
         path: _version(project, git, path, found, contents.get(found.id))

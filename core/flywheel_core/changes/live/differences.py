@@ -1,4 +1,8 @@
-"""The live diff: the start of a turn, a session or the last commit against the disk now."""
+"""The live diff: the start of a turn, a session or the last commit against the disk now.
+
+It runs in a thread beside the screen. A garbage collection, or freeing a large table, stops that
+too. So what is made for each file is never a list, and is used again for as long as it is right.
+"""
 
 from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
@@ -34,7 +38,7 @@ MOST_FILES = 5000
 
 class _File(Struct, frozen=True, gc=False):
     start: Version | None
-    history: Sequence[FileChange]
+    history: tuple[FileChange, ...]
     """The agent's changes."""
     unsure: bool = False
     """Someone else may have made some of those."""
@@ -91,9 +95,8 @@ class Differences:
             if may_read:
                 return self._draw(cursor, path, file, key)
             listed = status or file.start
-            return _Drawn(
-                None, _unread(path, file, bool(status), "too many files") if listed else None
-            )
+            unread = _unread(path, file, bool(status), "too many files") if listed else None
+            return known if known and known == _Drawn(None, unread) else _Drawn(None, unread)
         except OSError as error:
             return _Drawn(None, _unread(path, file, True, str(error.strerror)))
 
@@ -107,7 +110,7 @@ class Differences:
                 state = each.now or state_of(files[path].start)
                 if state and state.size and state.sha256:
                     (added if each.now else deleted)[path] = each.diff, state.sha256
-        shown, renamed = dict(drawn), {}
+        shown, renamed = dict(drawn) if deleted and added else drawn, {}
         for new, old in find_renames(deleted, added).items():
             key = drawn[old].key, drawn[new].key
             if not (known := self._renamed.get((old, new))) or known.key != key:
@@ -247,18 +250,18 @@ class Differences:
         looks: Mapping[str, Since],
         only: Container[str] | None = None,
     ) -> dict[str, _File]:
-        by_agent: dict[str, list[FileChange]] = {}
+        by_agent: dict[str, tuple[FileChange, ...]] = {}
         unsure = set()
         for index, changes in enumerate(sets):
             for change in changes.files:
                 path = change.path
                 is_later = path not in looks or index >= looks[path].earlier
                 if is_later and _is_listed(change) and self._site.holds(path):
-                    by_agent.setdefault(path, []).append(change)
+                    by_agent[path] = (*by_agent.get(path, ()), change)
                     unsure.update([path] * (changes.compared or change.shared))
         if scope == "head":
             starts = self._at_head(only)
-            by_agent = {p: _since(state_of(s), by_agent.get(p, [])) for p, s in starts.items()}
+            by_agent = {p: _since(state_of(starts.get(p)), made) for p, made in by_agent.items()}
         else:
             starts = self.outside.earlier("turn" if scope == "turn" else "session")
             for path, history in by_agent.items():
@@ -334,7 +337,7 @@ def _shown(state: FileState | None) -> FileState | None:
     return None if state and state.kind == "folder" else state
 
 
-def _since(committed: FileState | None, history: list[FileChange]) -> list[FileChange]:
+def _since(committed: FileState | None, history: tuple[FileChange, ...]) -> tuple[FileChange, ...]:
     """The changes that came after the file was last as the commit has it."""
     for index in reversed(range(len(history))):
         if history[index].after == committed:

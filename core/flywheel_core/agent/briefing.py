@@ -66,7 +66,7 @@ class Briefing:
             conversation.prefix.material.scope, conversation.location, conversation.host.home,
             conversation.host.env, conversation.hidden,
         )  # fmt: skip
-        files, notices = await asyncio.to_thread(local.reached_by, places)
+        files, notices = await local.reached_by(places)
         for notice in notices:
             conversation.warn_once(notice)
         for file in files:

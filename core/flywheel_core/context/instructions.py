@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import hashlib
 import os
 import re
@@ -116,17 +117,15 @@ class LocalInstructions:
         self._rules = [(rule, _globs(rule)) for rule in scope.rules]
         self._given = list(scope.loaded)
 
-    def reached_by(self, places: Iterable[Target]) -> tuple[list[InstructionFile], list[str]]:
-        """Return the files that work in these places brings in, and any notices. This blocks."""
+    async def reached_by(self, places: Iterable[Target]) -> tuple[list[InstructionFile], list[str]]:
+        """Return the files that work in these places brings in, and any notices."""
         found: list[InstructionFile] = []
         notices: list[str] = []
         paths = (path for place in places if place.inside for path in (place.named, place.path))
         for path in sorted(set(filter(None, paths))):
-            place = self._project.locate(path)
-            for folder in (*reversed(place.parents), place):
-                if folder not in self._entered:
-                    self._entered.add(folder)
-                    found += self._enter(folder, notices)
+            for folder in self._unentered(self._project.locate(path)):
+                found += await asyncio.to_thread(self._enter, folder, notices)
+                self._entered.add(folder)
             for rule, globs in self._rules:
                 inner = path.removeprefix(rule.folder)
                 if path.startswith(rule.folder) and any(glob.matches(inner) for glob in globs):
@@ -140,6 +139,12 @@ class LocalInstructions:
                 self._given.append(file)
                 fresh.append(file)
         return fresh, notices[:_MOST_NOTICES]
+
+    def _unentered(self, place: Path) -> list[Path]:
+        """The new folders on the way to a place, outermost first. Most calls have none."""
+        last = place if os.path.isdir(place) else place.parent
+        way = () if last in self._entered else (*reversed(last.parents), last)
+        return [folder for folder in way if folder not in self._entered]
 
     def _enter(self, folder: Path, notices: list[str]) -> list[InstructionFile]:
         if not any(map(folder.is_relative_to, self._project.folders)):

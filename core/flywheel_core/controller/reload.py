@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 from contextlib import aclosing, suppress
+from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -144,7 +145,7 @@ async def follow_settings(controller: Controller) -> None:
             change.cancel()
 
 
-def _paths_to(files: list[Path]) -> dict[Path, bool]:
+def _paths_to(files: tuple[Path, ...]) -> dict[Path, bool]:
     """List all that can change these files, and say of each whether to watch it as a folder.
 
     A file may be a link, and its folder may not exist yet.
@@ -193,16 +194,16 @@ async def apply_save(controller: Controller) -> bool:
     return True
 
 
-def _files(conversation: Conversation) -> list[Path]:
-    root, names = conversation.location.identity, ("permissions.json", "hooks.json", "mcp.json")
-    files = [
-        folder / name for folder in (conversation.host.home, root / ".flywheel") for name in names
-    ]
-    files += (
-        *conversation.project.config.loaded.files,
-        *(root / name for name in (*CLAUDE_SETTINGS, ".mcp.json")),
-    )
-    return files
+def _files(conversation: Conversation) -> tuple[Path, ...]:
+    loaded = tuple(conversation.project.config.loaded.files)
+    return _files_of(conversation.host.home, conversation.location.identity, loaded)
+
+
+@lru_cache(1)
+def _files_of(home: Path, root: Path, loaded: tuple[Path, ...]) -> tuple[Path, ...]:
+    names = ("permissions.json", "hooks.json", "mcp.json")
+    own = (folder / name for folder in (home, root / ".flywheel") for name in names)
+    return (*own, *loaded, *(root / name for name in (*CLAUDE_SETTINGS, ".mcp.json")))
 
 
 def _stamps(conversation: Conversation) -> Stamps:

@@ -134,10 +134,9 @@ def under(path: Path, folders: Iterable[Path]) -> bool:
 
 
 def those_under(paths: Iterable[Path], folders: Iterable[Path]) -> list[Path]:
-    """Return the `paths` that are `under` the folders, without trying every pair."""
-    starts = {folder.parts for folder in folders}
-    depths = {*map(len, starts)}
-    return [path for path in paths if not starts.isdisjoint([path.parts[:n] for n in depths])]
+    """Return the `paths` that are `under` the folders, more quickly than by asking for each."""
+    starts = tuple(os.path.join(folder, "") for folder in folders)
+    return [path for path in paths if f"{path}{os.sep}".startswith(starts)]
 
 
 def outermost(paths: Iterable[Path]) -> list[Path]:

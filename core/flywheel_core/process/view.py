@@ -56,7 +56,7 @@ class Viewer(ABC):
 
     @abstractmethod
     def spawn_in(self, view: View, argv: Sequence[str], env: Mapping[str, str]) -> Tree:
-        """Start a command with no network. Keep it off the event loop."""
+        """Start a shell, whose script ends `argv`, with no network. Keep it off the event loop."""
 
 
 def view_for(look: Look, policy: SandboxPolicy, shell: Path) -> View:

@@ -106,18 +106,21 @@ class Project(Struct, frozen=True):
             ) from None
         asked = self.cwd / _expand(spelled, self.user_home)
         real = Path(os.path.realpath(_as_stored(asked)))
+        exists = True
         for each in (asked, real):
             try:
                 each.stat()
             except OSError as error:
+                exists = False
                 if error.errno in (errno.ELOOP, errno.ENAMETOOLONG):
                     raise ToolError(
                         f"Cannot use the path {one_line(text)}: {error.strerror}."
                     ) from None
         # Older Pythons stop resolving past a loop, so `loop/../link` would keep its link.
-        if os.path.realpath(real) != str(real):
+        if not exists and os.path.realpath(real) != str(real):
             raise ToolError(f"Cannot use the path {one_line(text)}: its links form a loop.")
-        path, named = self.name(real), self.name(Path(os.path.normpath(asked)))
+        path = self.name(real)
+        named = path if str(asked) == str(real) else self.name(Path(os.path.normpath(asked)))
         inside = any(real.is_relative_to(folder) for folder in (self.root, *self.extra))
         controls = inside and controls_git(path, lambda name: os.path.lexists(self.locate(name)))
         return Target(

@@ -13,7 +13,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from flywheel_core.project.project import common_git_folder, git_folder
+from flywheel_core.project.project import git_folder, read_pointer
 from flywheel_core.secrets import files
 from flywheel_core.secrets.assignments import find_configured, in_urls
 from flywheel_core.secrets.files import Kind, Learned
@@ -113,13 +113,14 @@ class ProjectFiles:
             yield from (one for one in held if one.value not in self._examples)
 
     def _git_files(self, project: Project) -> dict[str, Kind]:
-        paths = [Path(self._env[name]) for name in ("GIT_CONFIG_GLOBAL",) if name in self._env]
+        paths = [self._env[name] for name in ("GIT_CONFIG_GLOBAL",) if name in self._env]
         if user := project.user_home:
-            settings = self._env.get("XDG_CONFIG_HOME") or user / ".config"
-            paths += (user / ".gitconfig", Path(settings, "git", "config"))
+            settings = self._env.get("XDG_CONFIG_HOME") or f"{user}/.config"
+            paths += (f"{user}/.gitconfig", f"{settings}/git/config")
         if own := git_folder(project.root):
-            paths += (common_git_folder(own) / "config", own / "config.worktree")
-        return {**{str(path): "git" for path in paths}, **self._included}
+            common = os.path.join(own, read_pointer(own / "commondir"))
+            paths += (os.path.join(common, "config"), f"{own}/config.worktree")
+        return {**dict.fromkeys(paths, "git"), **self._included}
 
     def _list(self, folder: str, under: str) -> tuple[list[str], dict[str, Kind]]:
         if self._has_changed(folder):

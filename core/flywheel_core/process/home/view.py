@@ -82,6 +82,7 @@ class HomeView:
         ]
         self._environments += (policy.cwd / env[name] for name in ACTIVE if env.get(name))
         self._settings: list[Setting] = []
+        self._watching = self._watched()
         self._stamps: Stamps = []
         self._opened: dict[object, Opened] = {}
         self._stand_ins = {
@@ -121,13 +122,14 @@ class HomeView:
 
     def _refresh(self) -> None:
         if self._stamp() != self._stamps:
-            stamps, watched = self._stamp(), self._watched()
+            stamps, watched = self._stamp(), self._watching
             read = (settings.read_tool_file(self.homes, path) for path in self._files)
             git = settings.read_git_files(self.homes, self._repositories)
             secrets = self._policy.secrets
             found = (s for s in (*read, *git) if s and not self.homes.is_steered(s.path))
             self._settings = [s for s in found if not under(real(s.path), secrets)]
-            self._stamps = stamps if watched == self._watched() else self._stamp()
+            self._watching = self._watched()
+            self._stamps = stamps if watched == self._watching else self._stamp()
             self._opened = {}
 
     def _watched(self) -> list[Path]:
@@ -137,7 +139,7 @@ class HomeView:
 
     def _stamp(self) -> Stamps:
         stamps: Stamps = []
-        for path in self._watched():
+        for path in self._watching:
             try:
                 status = os.stat(path)
                 stamps.append((status.st_ino, status.st_size, status.st_mtime_ns))

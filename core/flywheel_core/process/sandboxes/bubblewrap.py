@@ -35,7 +35,13 @@ RUNTIME = Path("/run")
 RUNTIME_KEPT = (Path("/run/current-system"), Path("/run/opengl-driver"), Path("/etc/resolv.conf"))
 REPLACED = (*TEMPORARY, RUNTIME, Path("/dev"))
 
-IF_ALIVE = ("/bin/sh", "-c", 'echo >&0 && exec "$@" </dev/null', "sh")
+FEW_DEVICES = (
+    *("--dev-bind", "/dev/null", "/dev/null", "--dev-bind", "/dev/urandom", "/dev/urandom"),
+    *("--symlink", "/proc/self/fd", "/dev/fd", "--symlink", "fd/0", "/dev/stdin"),
+    *("--symlink", "fd/1", "/dev/stdout", "--symlink", "fd/2", "/dev/stderr"),
+)
+
+IF_ALIVE = "echo >&0 && exec </dev/null || exit; "
 """--die-with-parent holds only once the mounts are made. If Flywheel died sooner, this write
 to its pipe fails and the command never starts."""
 FOLLOWING = """\
@@ -93,23 +99,34 @@ class Bubblewrap(Sandbox, Viewer):
             connections = Connections(policy.gateway, pinned, own_namespace=True, private=private)
             handlers += (connections, HostSockets(policy))
             env = connections.environment(env)
-        return _Namespace([self._program, *options], argv, env, scoped, handlers, policy.wiring)
+        started = [*_starter(policy.wiring), *argv]
+        return _Namespace([self._program, *options], started, env, scoped, handlers, policy.wiring)
 
     def spawn_in(self, view: View, argv: Sequence[str], env: Mapping[str, str]) -> Tree:
         options = ["--die-with-parent", "--new-session", "--unshare-pid", "--unshare-ipc"]
-        options += ["--unshare-net", "--dev", "/dev", "--proc", "/proc"]
+        options += ["--unshare-net", "--proc", "/proc", *FEW_DEVICES]
         if os.getuid() == 0:
             options += ["--cap-drop", "ALL", "--cap-add", "CAP_DAC_OVERRIDE"]
-        emptied = ["/", "/dev"]
-        for path, shown in view.layers():
-            if shown or not path.is_dir():
-                options += ["--ro-bind", str(path) if shown else os.devnull, str(path)]
-            else:
-                options += ["--tmpfs", str(path)]
-                emptied.append(str(path))
-        options += [word for place in emptied for word in ("--remount-ro", place)]
-        options += ["--chdir", str(view.cwd)]
-        return _Namespace([self._program, *options], argv, env, False, [])
+        emptied, copied = ["/"], []
+        with contextlib.ExitStack() as opened:
+            for path, shown in view.layers():
+                # A mount costs far more than a link or a small copy, and these are the system's.
+                is_system = shown and path not in view.shown
+                if is_system and path.is_symlink() and os.path.realpath(path).startswith("/usr/"):
+                    options += ["--symlink", os.path.realpath(path), str(path)]
+                elif is_system and path.is_file() and os.access(path, os.R_OK):
+                    copied.append(opened.enter_context(path.open("rb", 0)).fileno())
+                    options += ["--file", str(copied[-1]), str(path)]
+                elif shown or not path.is_dir():
+                    options += ["--ro-bind", str(path) if shown else os.devnull, str(path)]
+                else:
+                    options += ["--tmpfs", str(path)]
+                    emptied.append(str(path))
+            options += [word for place in emptied for word in ("--remount-ro", place)]
+            options += ["--chdir", str(view.cwd)]
+            *shell, script = argv
+            started = [*shell, IF_ALIVE + script]
+            return _Namespace([self._program, *options], started, env, passed=copied)
 
 
 def arguments(policy: SandboxPolicy, sockets: Iterable[Path]) -> list[str]:
@@ -225,7 +242,7 @@ def _check_nothing_mounted(folder: Path) -> None:
 def _starter(wiring: Wiring) -> tuple[str, ...]:
     """What runs first in the sandbox, with the command as its arguments."""
     if wiring == PLAIN:
-        return IF_ALIVE
+        return "/bin/sh", "-c", f'{IF_ALIVE}exec "$@"', "sh"
     on_terminal = 'exec "$(command -pv setsid || echo setsid)" -c "$@" <&1'
     start = on_terminal if wiring.terminal else 'exec "$@" </dev/null'
     keep = "true" if wiring.leftovers == "keep" else "false"
@@ -257,9 +274,10 @@ class _Namespace(Tree):
         bwrap: Sequence[str],
         argv: Sequence[str],
         env: Mapping[str, str],
-        scoped: bool,
-        handlers: Sequence[Handler],
+        scoped: bool = False,
+        handlers: Sequence[Handler] = (),
         wiring: Wiring = PLAIN,
+        passed: Sequence[int] = (),
     ) -> None:
         # bubblewrap inherits what confines this thread, and dies with it.
         self._parent = ThreadPoolExecutor(1, "bubblewrap")
@@ -280,11 +298,11 @@ class _Namespace(Tree):
                 if any(isinstance(handler, WriteRecorder) for handler in handlers):
                     fds.append(_piped(mount_filter(os.uname().machine)))
                     bwrap = [*bwrap, "--seccomp", str(fds[-1])]
-                command = [*bwrap, "--info-fd", str(writer), "--", *_starter(wiring), *argv]
+                command = [*bwrap, "--info-fd", str(writer), "--", *argv]
                 start, group = super().__init__, self._keeper.pid
                 terminal = open_terminal() if wiring.terminal else None
                 self._parent.submit(
-                    start, command, env, Path("/"), check, fds, group, terminal
+                    start, command, env, Path("/"), check, [*fds, *passed], group, terminal
                 ).result()
             except BaseException:
                 self._let_go()
@@ -327,8 +345,11 @@ class _Namespace(Tree):
     def _let_go(self) -> None:
         if self.report is not None:
             self._close_report()
-            self._keeper.communicate(b"\n")
-            self._parent.shutdown()
+            assert self._keeper.stdin
+            with contextlib.suppress(BrokenPipeError), self._keeper.stdin as lines:
+                lines.write(b"\n")
+            self._parent.submit(self._keeper.wait)
+            self._parent.shutdown(wait=False)
 
     def _settle(self) -> None:
         self._let_go()

@@ -259,7 +259,9 @@ def _too_deep(arguments: Json) -> bool:
     for _ in range(ARGUMENT_DEPTH):
         inside = (value.values() if isinstance(value, dict) else value for value in level)
         level = [item for items in inside for item in items if isinstance(item, dict | list)]
-    return bool(level)
+        if not level:
+            return False
+    return True
 
 
 def to_json(value: object) -> str:

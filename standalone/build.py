@@ -126,7 +126,7 @@ def windows_launcher(stub: Path) -> bytes:
 
 
 def optimise(folder: Path) -> None:
-    """Drop debugging symbols, and compile every module so that no start has to."""
+    """Drop debugging symbols, pack the modules that a start loads, and compile them all."""
     if sys.platform == "linux":
         modules = (folder / LIBRARY / "lib-dynload").glob("*.so")
         for path in (folder / "bin" / f"python{PYTHON}", *modules, *folder.glob("lib/*.so*")):
@@ -134,6 +134,8 @@ def optimise(folder: Path) -> None:
                 # Not in place: it may be a hard link into micromamba's cache.
                 run("strip", "--strip-unneeded", "-o", WORK / "stripped", path)
                 (WORK / "stripped").replace(path)
+    run(folder / INTERPRETER, "-I", "-B", HERE / "packed.py")
+    shutil.copy(HERE / "packed.py", folder / LIBRARY / "site-packages" / "sitecustomize.py")
     # Bytecode that is tied to no file's time stays valid however the folder is copied.
     options = ("-q", "-f", "--invalidation-mode=unchecked-hash", "-s", folder)
     run(folder / INTERPRETER, "-I", "-B", "-m", "compileall", *options, folder / LIBRARY)

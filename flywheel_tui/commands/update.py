@@ -22,7 +22,7 @@ flywheel update          # install the newest version
 flywheel update --check  # only say whether there is one
 """
 SECONDS_BETWEEN_LOOKS = 86_400
-_PARTS = ("flywheel_core.session", "flywheel_tui.tui.app", "flywheel_core.mcp.transports")
+PARTS = ("flywheel_core.session", "flywheel_tui.tui.app", "flywheel_core.mcp.transports")
 """Between them, these import most of Flywheel's libraries."""
 
 
@@ -131,7 +131,7 @@ def _self_check() -> int:
 
     try:
         load_command("code")
-        for name in _PARTS:
+        for name in PARTS:
             import_module(name)
         for grammar in get_args(Grammar):
             parse(grammar, b"")

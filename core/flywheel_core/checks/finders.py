@@ -115,9 +115,9 @@ class Finders:
             """It is configured, or named as a dependency, here or above."""
             if self._upward(folder, f"{tool}.toml", f".{tool}.toml", f"{tool}.ini", f".{tool}.ini"):
                 return True
-            mention = re.compile(rf"""(?m)^[^#\n]*?(?:^|["'\[]|tool\.|^[ \t]+){tool}(?![\w-])""")
+            mention = rf"""(?m)^[^#\n]*?(?:^|["'\[]|tool\.|^[ \t]+){tool}(?![\w-])"""
             return any(
-                mention.search(read_text(each / name))
+                re.search(mention, read_text(each / name))
                 for each in self.above(folder)
                 for name in self.names(each)
                 if re.fullmatch(r"pyproject\.toml|setup\.cfg|.*requirements.*\.txt", name)

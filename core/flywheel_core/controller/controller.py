@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import tempfile
 from collections.abc import Coroutine, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
@@ -313,6 +312,8 @@ class Controller:
 
     async def edit_text(self, text: str, name: str) -> str:
         """Let the user change a text in their editor, as a file of this name."""
+        import tempfile
+
         with tempfile.TemporaryDirectory(prefix="flywheel-") as folder:
             path = Path(folder, name)
             await asyncio.to_thread(path.write_text, text + "\n", "utf-8")

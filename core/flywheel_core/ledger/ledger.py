@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import os
-import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from hashlib import sha256
@@ -37,7 +36,7 @@ class Ledger:
     """
 
     def __init__(self, home: Path | None, root: str, session_id: str | None = None) -> None:
-        self.id = session_id or secrets.token_hex(6)
+        self.id = session_id or os.urandom(6).hex()
         self.root = root
         self.entries: list[e.Entry] = []
         self.on_entry: Callable[[e.Entry], None] = lambda entry: None

@@ -1,7 +1,6 @@
 """Signing a ledger's latest hash, so that truncation or a complete rewrite is detected."""
 
 import os
-import secrets
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
@@ -114,7 +113,7 @@ def _make_key(home: Path) -> _KeyFile:
 
     key = Ed25519PrivateKey.generate()
     made = _KeyFile(1, key.private_bytes_raw().hex(), key.public_key().public_bytes_raw().hex())
-    draft = private_dir(home) / f"seal.key.{secrets.token_hex(4)}"
+    draft = private_dir(home) / f"seal.key.{os.urandom(4).hex()}"
     write_private(draft, msgspec.json.encode(made))
     # A link, unlike a rename, cannot replace the key that another first run has just made.
     with suppress(FileExistsError):

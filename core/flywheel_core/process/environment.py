@@ -3,7 +3,8 @@
 import contextlib
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from pathlib import Path
 
 from flywheel_core.config.backends import BACKENDS
@@ -124,8 +125,17 @@ def secret_paths(env: Mapping[str, str], flywheel_home: Path) -> list[Path]:
         paths += (Path(cargo, name) for name in ("credentials", "credentials.toml"))
     for name in SECRET_PATH_VARIABLES.split():
         paths += (Path(part) for part in env.get(name, "").split(os.pathsep) if os.path.isabs(part))
-    real = {Path(os.path.realpath(path)) for path in paths}
-    return sorted(real - {Path(os.devnull)})  # A common way to say "no credentials".
+    found = set(_resolved(map(str, paths))) - {os.devnull}  # A common way to say "no credentials".
+    return [*map(Path, sorted(found))]
+
+
+def _resolved(paths: Iterable[str]) -> Iterator[str]:
+    """Follow their links. Most are missing and share a folder, which is then resolved once."""
+    real = cache(os.path.realpath)
+    for path in paths:
+        folder, name = os.path.split(path)
+        is_plain = name != os.pardir and not os.path.lexists(path)
+        yield os.path.join(real(folder), name) if is_plain else real(path)
 
 
 def named_paths(env: Mapping[str, str]) -> list[Path]:

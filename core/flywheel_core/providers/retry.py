@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import random
 from collections.abc import Awaitable, Callable, Mapping
 from itertools import count
 from typing import TypeVar
@@ -54,4 +53,6 @@ async def retrying(
 
 
 def _backoff(number: int) -> float:
+    import random
+
     return min(LONGEST_BACKOFF, FIRST_WAIT * 2.0 ** min(number - 1, 20)) * random.uniform(0.6, 1)

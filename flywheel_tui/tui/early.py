@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import select
 import sys
 import threading
@@ -16,6 +17,9 @@ SWITCH_SECONDS = 0.0005
 for any busy one, such as the one that imports the core at the start."""
 
 _PASTE, _PASTED = "\x1b[200~", "\x1b[201~"
+_BRACKETED = re.compile(rb"\x1b\[200~.*?(?:\x1b\[201~|\Z)", re.S)
+_BURST_SECONDS = 0.03
+"""Bytes that come closer together than this were pasted, not typed."""
 _CLEAR = "\r\x1b[K"
 _LEFT, _RIGHT = ("\x1b[D", "\x1bOD"), ("\x1b[C", "\x1bOC")
 _HOME, _END = ("\x01", "\x1b[H", "\x1bOH", "\x1b[1~"), ("\x05", "\x1b[F", "\x1bOF", "\x1b[4~")
@@ -67,6 +71,27 @@ def _fitting(text: str, columns: int) -> str:
     return text[: sum(width <= columns for width in accumulate(map(width_of, text)))]
 
 
+def as_keys(waiting: bytes) -> bytes:
+    """Return the keys for input that was waiting in the terminal before Flywheel took it.
+
+    Until then the terminal turns Enter into a line feed, and does not mark pastes. So one line that
+    is ended counts as typed and sent, and several lines count as a paste.
+    """
+    text = waiting.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    unmarked = _BRACKETED.sub(b" ", text)
+    if b"\n" not in unmarked.strip(b"\n"):
+        return text.strip(b"\n") + b"\r" * unmarked.endswith(b"\n")
+    return _PASTE.encode() + text + _PASTED.encode() if unmarked == text else text
+
+
+def _arriving(seconds: float) -> bytes:
+    """Read what the terminal has now, or gets within this time."""
+    with suppress(OSError):
+        if select.select([0], [], [], seconds)[0]:
+            return os.read(0, 1 << 16)
+    return b""
+
+
 class EarlyPrompt:
     """Holds the terminal until the app takes it over. On Windows it does nothing."""
 
@@ -74,6 +99,8 @@ class EarlyPrompt:
         self.modes: list[Any] | None = None
         """The terminal's own settings, for as long as this holds it."""
         self._typed, self._line = bytearray(), Line()
+        self._waiting = b""
+        """What was typed before this took the terminal."""
         self._stopped = self._stop = -1
         self._reader = threading.Thread(target=self._read, daemon=True)
 
@@ -92,6 +119,7 @@ class EarlyPrompt:
                 with ExitStack() as unless_started:  # Ctrl+C can come before `with` has begun.
                     unless_started.push(self)
                     termios.tcsetattr(0, termios.TCSANOW, raw)
+                    self._waiting = _arriving(0)
                     _show("\x1b[?2004h> ")
                     self._reader.start()
                     unless_started.pop_all()
@@ -120,13 +148,22 @@ class EarlyPrompt:
 
     def _read(self) -> None:
         decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+
+        def take(data: bytes) -> None:
+            self._typed += data
+            self._line.feed(decode(data))
+            _show(self._line.drawn(os.get_terminal_size(1).columns or 80))
+
         with suppress(OSError):
+            if waiting := bytearray(self._waiting):
+                # The terminal holds only the start of a long paste. The rest follows at once.
+                while more := _arriving(_BURST_SECONDS):
+                    waiting += more
+                take(as_keys(bytes(waiting)))
             while select.select([0, self._stopped], [], [])[0] == [0]:
                 if not (data := os.read(0, 1 << 16)):
                     return
-                self._typed += data
-                self._line.feed(decode(data))
-                _show(self._line.drawn(os.get_terminal_size(1).columns or 80))
+                take(data)
 
 
 def _show(text: str) -> None:

@@ -106,6 +106,30 @@ def test_keys_from_before_the_app_has_loaded_carry_over(start, server, project):
     assert last_message(server) == "hello one\ntwo" and terminal.output.count(b"?1049h") == 1
 
 
+SLOW_TO_START = """import os, time
+print("starting", flush=True)
+while not os.path.exists("go"):
+    time.sleep(0.01)
+from flywheel_tui import cli
+raise SystemExit(cli.main())
+"""
+
+
+@pytest.mark.parametrize("typed", ["fix it\r", "a row of a paste\r" * 300], ids=["line", "paste"])
+def test_of_keys_from_before_the_first_prompt_only_one_line_is_sent(start, server, project, typed):
+    server.add(say("Heard."))
+    with start(command=(sys.executable, "-c", SLOW_TO_START)) as terminal:
+        terminal.wait_for("starting")
+        terminal.type(typed)
+        (project / "go").touch()
+        if typed.count("\r") > 1:
+            terminal.wait_for("[Paste 1: 300 lines]")
+            assert not server.requests
+            terminal.type("\r")
+        terminal.wait_for("Heard.")
+    assert last_message(server) == typed.replace("\r", "\n").strip()
+
+
 SLOW_TO_START_READING = """import threading, time
 from flywheel_tui import cli
 begin = threading.Thread.start

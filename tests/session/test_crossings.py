@@ -134,3 +134,26 @@ async def test_a_rule_saved_while_the_model_replies_holds_for_that_reply(agent):
         hold.set()
         await turn
     assert "private" not in agent.sent()
+
+
+async def test_a_long_turn_follows_the_settings_only_while_the_front_end_does_not(
+    agent, monkeypatch
+):
+    def watchers():
+        return {task for task in asyncio.all_tasks() if task.get_coro().__name__ == "_next_change"}
+
+    monkeypatch.setattr("flywheel_core.controller.turns._SHORT_SECONDS", 0)
+    agent.server.add(reply("Done.", hold=(hold := threading.Event())))
+    async with agent.session() as (session, _):
+        watching = asyncio.ensure_future(session.watch())
+        await until(watchers)
+        turn = asyncio.ensure_future(session.submit("Go"))
+        await until(lambda: agent.server.requests)
+        await asyncio.sleep(0.1)
+        assert len(watchers()) == 1
+        watching.cancel()
+        await asyncio.wait([watching])
+        (agent.home / "settings.json").write_text('{"vim": true}')
+        await until(lambda: session.settings.vim)
+        hold.set()
+        await turn

@@ -73,6 +73,8 @@ class Controller:
         self.errand: asyncio.Task[Result | None] | None = None
         """The latest turn that was started for it in the background."""
         self.is_watched = False
+        self.following = asyncio.Lock()
+        """Held by the one task that follows the settings: the front end's, or a long turn's."""
         self.reviewing = asyncio.Lock()
         """Keeps comments and marks in the order in which they were made, however fast they come."""
         self.plan_offer: asyncio.Future[Answer] | None = None

@@ -132,17 +132,21 @@ async def recover(conversation: Conversation) -> tuple[str, ...]:
 
 
 async def follow_settings(controller: Controller) -> None:
-    """Reload the settings each time a file of them is saved, until cancelled."""
-    await asyncio.to_thread(import_module, "watchfiles")
-    while True:
-        paths = await asyncio.to_thread(_paths_to, _files(controller.conversation))
-        change = asyncio.ensure_future(_next_change(paths))
-        try:
-            while await apply_save(controller):
-                pass
-            await change
-        finally:
-            change.cancel()
+    """Reload the settings each time a file of them is saved, until cancelled.
+
+    A second caller watches nothing. It takes over if the first is cancelled.
+    """
+    async with controller.following:
+        await asyncio.to_thread(import_module, "watchfiles")
+        while True:
+            paths = await asyncio.to_thread(_paths_to, _files(controller.conversation))
+            change = asyncio.ensure_future(_next_change(paths))
+            try:
+                while await apply_save(controller):
+                    pass
+                await change
+            finally:
+                change.cancel()
 
 
 def _paths_to(files: tuple[Path, ...]) -> dict[Path, bool]:

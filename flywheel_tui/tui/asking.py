@@ -46,6 +46,7 @@ class Desk(VerticalGroup):
         self._editor = editor
         self._on_change = on_change
         self._timer: Timer | None = None
+        self._from_pane = False
         self._answered: asyncio.Future[Answer] | None = None
 
     @property
@@ -91,7 +92,7 @@ class Desk(VerticalGroup):
         except BaseException:
             answered.cancel()
             raise
-        self.panel = panel
+        self.panel, self._from_pane = panel, pane is not None
         panel.seen = len(letters) == 1
         panel.set_timer(READING_SECONDS, lambda: setattr(panel, "seen", True))
         self.fit()
@@ -109,6 +110,22 @@ class Desk(VerticalGroup):
             panel.type(text)
             panel.given = panel.line.value
             self._on_change()
+
+    def queue(self, can_take_back: bool) -> None:
+        """Act as the prompt's queue key does, on the question's line. The question stays open."""
+        panel, editor = self.panel, self._editor
+        if not panel or panel.line.password or self._from_pane:
+            return  # A secret or a comment is no message.
+        if text := panel.line.value.strip():
+            panel.line.value = ""
+            editor.earlier.add(text)
+            editor.post_message(Editor.Sent(text, later=True))
+        elif not editor.is_empty:
+            editor.action_queue()
+        elif can_take_back:
+            self.screen.set_focus(editor)
+            editor.action_queue()
+            self.typing()
 
     def fit(self) -> None:
         """The question may have the rows of the panes, but no others."""

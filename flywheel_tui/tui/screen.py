@@ -18,7 +18,7 @@ from flywheel_core.model.views import Status
 from flywheel_core.session import Session
 from flywheel_tui.modes.guidance import suggestion
 from flywheel_tui.tui.asking import TYPING_SECONDS, Desk
-from flywheel_tui.tui.keys import SCREEN_BINDINGS, Keymap, remappable
+from flywheel_tui.tui.keys import SCREEN_BINDINGS, Keymap, key_name, remappable
 from flywheel_tui.tui.tabs import PaneTabs
 from flywheel_tui.tui.workbench import Workbench
 from flywheel_widgets.lines.view import LineView
@@ -193,6 +193,9 @@ class WorkScreen(Screen[None], inherit_bindings=False):
         if panel and character and not (character == "/" and panel.passes_commands):
             panel.type(character)
             return True
+        if panel and key_name(event.key) in self._keymap.names("prompt.queue"):
+            self.desk.queue(bool(self._session.status.queued or self._session.status.later))
+            return True
         if typing and self.editor.vim_takes(event.key, character):
             return True
         bound = self.active_bindings.get(event.key)
@@ -265,6 +268,7 @@ class WorkScreen(Screen[None], inherit_bindings=False):
         if text := self.get_selected_text() or self.editor.selected_text:
             self.app.copy_to_clipboard(text)
             self.clear_selection()
+            self.editor.end_vim_command()
             self.editor.move_cursor(self.editor.cursor_location)
             self.notify("Copied.", timeout=2)
             return

@@ -48,13 +48,24 @@ def test_vim_commands():
         ("|ab\n  cd", "~rxJ", "Ax| cd"),
         ("|abcd", "2xp", "ca|bd"),
         ("|ab", "dqdj", "|ab"),
+        ("|one two three", "wved", "one | three"),
+        ("one tw|o three", "vbc", "one | three"),
+        ("|one two", "viwywviwp", "one on|e"),
+        ("|one two", "yiwwvePbP", "one tw|oone"),
+        ("a|b\ncd", "v$d", "a|cd"),
+        ("a|bcd", "vlohd", "|d"),
+        ("a\n|b\nc\nd", "Vjd", "a\n|d"),
+        ("a\n|b\nc", "VkyGp", "a\nb\nc\n|a\nb"),
+        ("|a\nb\nc", "yyjVp", "a\n|a\nc"),
+        ("|ab\ncd", "vV~", "|AB\ncd"),
+        ("|ab cd", "vevx", "a| cd"),
     ):
         assert vim(before, typed) == after, (before, typed)
     chance = random.Random(1)
     for _ in range(3000):
         text = chance.choices('ab (")\n.', k=chance.randrange(12))
         text.insert(chance.randint(0, len(text)), "|")
-        vim("".join(text), chance.choices('hjklwbeWBE0^$GgfFtTdcyiaxXDCYsSpPJ~oOr2"( ', k=8))
+        vim("".join(text), chance.choices('hjklwbeWBE0^$GgfFtTdcyiaxXDCYsSpPJ~oOr2"( vvVV', k=8))
 
 
 @pytest.mark.slow
@@ -67,6 +78,13 @@ async def test_vim_mode_only_ever_edits_the_draft(open_app):
         await until(app, "NORMAL")
         await keys(app, list("bcwsix"), "escape", list("0xu"), "enter")
         await until(app, lambda: submitted == ["one six"])
+        await keys(app, list("one two six"), "escape", list("vb"), "left")
+        await until(app, "VISUAL")
+        assert editor.selected_text == " six"
+        await keys(app, "escape")
+        await until(app, "NORMAL")
+        await keys(app, list("v$cs"), "enter")
+        await until(app, lambda: submitted[1:] == ["one twos"])
         for text in ("k", "kk keep it", *sentences(random.Random(4), 12)):
             await keys(app, "ctrl+u", "escape", "i", "escape", list(text), "enter")
         await app.pilot.pause()
@@ -110,6 +128,27 @@ async def test_pastes_fold_prompts_are_searched_and_queued_text_comes_back(open_
         await keys(app, "enter")
         await until(app, lambda: "Search earlier" not in screen_text(app))
         assert editor.text == "Second" and len(said(app)) == 2
+
+
+@pytest.mark.slow
+async def test_the_queue_key_works_at_a_question_and_never_answers_it(open_app, server, project):
+    server.add(call("write_file", path="a.txt", content="a\n"), say("Written."), say("Later."))
+    async with open_app(permission_mode="ask", verify_mode="off") as app:
+        desk, editor = app.work.desk, app.work.editor
+        await send(app, "Go")
+        await until(app, lambda: desk.has_keyboard)
+        await keys(app, "ctrl+q", list("then test"), "ctrl+q")
+        await until(app, "After this turn: then test")
+        assert desk.has_keyboard and not desk.panel.line.value
+        await keys(app, "ctrl+q")
+        await until(app, lambda: editor.text == "then test")
+        await keys(app, list(" it"), "ctrl+q")
+        await until(app, "After this turn: then test it")
+        await until(app, lambda: desk.has_keyboard)
+        assert not (project / "a.txt").exists()
+        await send(app, "y")
+        await until(app, "Later.")
+        assert said(app) == ["Go", "then test it"]
 
 
 @pytest.mark.slow

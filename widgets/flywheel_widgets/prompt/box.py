@@ -51,8 +51,9 @@ class Prompt(VerticalGroup):
             title = "Search earlier prompts" if self.editor.menu.offers else "No prompt matches"
         elif self.editor.document[0].startswith("!"):
             title = "Your own command: no sandbox, and the model sees its output"
-        if self.editor.vim and self.editor.vim.normal:
-            title = f"NORMAL · {title}" if title else "NORMAL"
+        if (vim := self.editor.vim) and vim.normal:
+            mode = {"": "NORMAL", "v": "VISUAL", "V": "VISUAL LINE"}[vim.visual]
+            title = f"{mode} · {title}" if title else mode
         if title != self._title:
             self._title = self._frame.border_title = title
 

@@ -10,7 +10,7 @@ from textual.document._document_navigator import DocumentNavigator
 from textual.document._wrapped_document import WrappedDocument
 from textual.message import Message
 from textual.widgets import TextArea
-from textual.widgets.text_area import Document, EditResult, Location
+from textual.widgets.text_area import Document, EditResult, Location, Selection
 from textual.worker import Worker
 
 from flywheel_core.model.views import CommandInfo
@@ -23,6 +23,7 @@ from flywheel_widgets.prompt.pastes import Pastes
 from flywheel_widgets.prompt.vim import Vim
 
 _PROMPTS_OFFERED = 100
+_ARROWS = {"left": "h", "down": "j", "up": "k", "right": "l", "backspace": "h", "delete": "d"}
 _RUNS = re.compile(r"\s*(!|/[\w.:-]*(\s|$))")
 
 
@@ -127,6 +128,7 @@ class Editor(TextArea):
         """Insert typed or pasted text. A line break in it never sends."""
         text = escape_controls(text.replace("\r\n", "\n").replace("\r", "\n"))
         if pasted:
+            self.end_vim_command()
             text = self._pastes.fold(text)
         else:
             self._set_normal(False)
@@ -136,6 +138,7 @@ class Editor(TextArea):
     def set_draft(self, text: str) -> None:
         """Replace everything, undoably, and leave the menu closed."""
         self.recalling = False
+        self.end_vim_command()
         self.history.checkpoint()
         self.replace(
             escape_controls(text), (0, 0), self.document.end, maintain_selection_offset=False
@@ -184,12 +187,15 @@ class Editor(TextArea):
             return False
         if key == "escape":
             if self.vim.normal or self.is_empty:
-                return self.vim.cancel()
+                return self.end_vim_command()
             row, column = self.cursor_location
             self.move_cursor((row, max(0, column - 1)))
             self._set_normal(True)
             return True
+        character = character or (_ARROWS.get(key) if self.vim.visual else None)
         if not (self.vim.normal and character):
+            if key != "ctrl+c":  # That copies the selection first.
+                self.end_vim_command()
             return False
         document = cast("Document", self.document)
         place = document.get_location_from_index
@@ -201,12 +207,24 @@ class Editor(TextArea):
                 self.history.checkpoint()
                 self.replace(edit.text, place(edit.start), place(edit.end))
             row, column = place(min(edit.cursor, len(self.text)))
-            self.move_cursor((row, max(0, min(column, len(document[row]) - self.vim.normal))))
+            if edit.mark is None:
+                self.move_cursor((row, max(0, min(column, len(document[row]) - self.vim.normal))))
+            else:
+                self.selection = Selection(place(edit.mark), (row, column))
             self.post_message(self.ModeChanged())
         return True
 
+    def end_vim_command(self) -> bool:
+        """Drop Vim's selection, or a command that is half typed. False if there is neither."""
+        if self.vim and self.vim.visual:
+            row, column = self.cursor_location
+            self.move_cursor((row, max(0, min(column, len(self.document[row]) - 1))))
+            self.post_message(self.ModeChanged())
+        return bool(self.vim and self.vim.cancel())
+
     def _set_normal(self, normal: bool) -> None:
         if self.vim and self.vim.normal != normal:
+            self.end_vim_command()
             self.vim.reset(normal)
             self.post_message(self.ModeChanged())
 

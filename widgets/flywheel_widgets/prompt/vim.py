@@ -1,4 +1,4 @@
-"""Vim's normal mode, as a function of the text and the cursor."""
+"""Vim's normal and visual modes, as a function of the text and the cursor."""
 
 import re
 
@@ -8,9 +8,12 @@ _MOST_REPEATS = 999
 _COUNT = r"([1-9]\d{0,2})?"
 _MOTION = r"[hjklwbeWBE0^$G]|gg|[fFtT]."
 _COMMAND = re.compile(
-    rf"{_COUNT}(?:([dcy]){_COUNT}(\2|[ia].|{_MOTION})|({_MOTION})|(r.|[xXDCYsSpPJ~uiaIAoO]))", re.S
+    rf"{_COUNT}(?:([dcy]){_COUNT}(\2|[ia].|{_MOTION})|({_MOTION})|(r.|[xXDCYsSpPJ~uiaIAoOvV]))",
+    re.S,
 )
 _UNFINISHED = re.compile(rf"{_COUNT}(?:[dcy]{_COUNT}[iagfFtT]?|[gfFtTr])?")
+_IN_VISUAL = re.compile(rf"{_COUNT}(?:({_MOTION})|([ia].|[vVodxcsypP~]))", re.S)
+_UNFINISHED_IN_VISUAL = re.compile(rf"{_COUNT}[iagfFtT]?")
 _SHORT = {"x": "dl", "X": "dh", "D": "d$", "C": "c$", "s": "cl", "S": "cc", "Y": "yy"}
 _WORD, _BIG_WORD = re.compile(r"\w+|[^\w\s]+"), re.compile(r"\S+")
 _PAIRS = ("()", "[]", "{}", "<>")
@@ -24,6 +27,8 @@ class Edit(Struct, frozen=True):
     end: int = 0
     text: str = ""
     undo: bool = False
+    mark: int | None = None
+    """Where the selection starts, if there is one. It ends at the cursor."""
 
 
 class Vim:
@@ -31,25 +36,33 @@ class Vim:
 
     def __init__(self) -> None:
         self.normal = False
+        self.visual = ""
+        """The key that began a selection: "v", or "V" for whole lines. Empty without one."""
+        self._anchor = self._at = 0
         self._keys = ""
         self._register, self._whole_lines = "", False
 
     def reset(self, normal: bool = False) -> None:
-        self.normal, self._keys = normal, ""
+        self.normal, self.visual, self._keys = normal, "", ""
 
     def cancel(self) -> bool:
-        """Drop a command that is half typed. False if there is none."""
-        keys, self._keys = self._keys, ""
-        return bool(keys)
+        """Drop a command that is half typed, and end visual mode. False if there is neither."""
+        begun, self._keys, self.visual = self._keys or self.visual, "", ""
+        return bool(begun)
 
     def key(self, key: str, text: str, at: int) -> Edit | None:
         """Take one character, and return the edit if it completes a command."""
         keys, self._keys = self._keys + key, ""
+        if self.visual:
+            return self._visual_key(keys, text)
         if not (found := _COMMAND.fullmatch(keys)):
             self._keys = keys if _UNFINISHED.fullmatch(keys) else ""
             return None
         before, operator, after, target, motion, simple = found.groups()
         count = min(int(before or 1) * int(after or 1), _MOST_REPEATS)
+        if simple in ("v", "V"):
+            self.visual, self._anchor, self._at = simple, at, at
+            return self._selection(text)
         if simple in _SHORT:
             operator, target = _SHORT[simple][0], _SHORT[simple][1]
         if operator:
@@ -78,6 +91,12 @@ class Vim:
             span = min(at, to), min(len(text), max(at, to) + (target[0] in "eEft"))
         if span is None:
             return None
+        return self._cut(operator, span, whole_lines, text, at)
+
+    def _cut(
+        self, operator: str, span: tuple[int, int], whole_lines: bool, text: str, at: int
+    ) -> Edit:
+        """Delete, change or yank this span."""
         start, end = span
         if whole_lines:
             start, end = _line_start(text, start), _line_end(text, end)
@@ -91,6 +110,46 @@ class Vim:
                 return Edit(_line_start(text, start - 1), start - 1, end)
             end = min(end + 1, len(text))
         return Edit(start, start, end)
+
+    def _visual_key(self, keys: str, text: str) -> Edit | None:
+        if not (found := _IN_VISUAL.fullmatch(keys)):
+            self._keys = keys if _UNFINISHED_IN_VISUAL.fullmatch(keys) else ""
+            return None
+        count, motion, command = found.groups()
+        if motion:
+            to = _move(motion, int(count or 1), bool(count), text, self._at)
+            self._at = self._at if to is None else to
+        elif command == "o":
+            self._anchor, self._at = self._at, self._anchor
+        elif command in ("v", "V"):
+            self.visual = "" if command == self.visual else command
+        elif command[0] not in "ia":
+            return self._edit_selection(command, text)
+        elif (span := _text_object(command, text, self._at)) and span[0] < span[1]:
+            self._anchor, self._at = span[0], span[1] - 1
+        return self._selection(text)
+
+    def _selection(self, text: str) -> Edit:
+        """What to highlight. Going forwards, the cursor itself covers the last character."""
+        anchor, at = self._anchor, self._at
+        if self.visual == "V":
+            start, end = _line_start(text, min(anchor, at)), _line_end(text, max(anchor, at))
+            return Edit(end, mark=start) if at >= anchor else Edit(start, mark=end)
+        return Edit(at, mark=min(anchor + (at < anchor), len(text)) if self.visual else None)
+
+    def _edit_selection(self, command: str, text: str) -> Edit:
+        whole_lines, self.visual = self.visual == "V", ""
+        start, last = sorted((self._anchor, self._at))
+        end = min(last + 1, len(text))
+        if whole_lines:
+            start, end = _line_start(text, start), _line_end(text, last)
+        if command == "~":
+            return Edit(start, start, end, text[start:end].swapcase())
+        if command in "pP":
+            put = f"\n{self._register}\n" if self._whole_lines > whole_lines else self._register
+            self._register, self._whole_lines = text[start:end], whole_lines
+            return Edit(start if whole_lines else start + max(0, len(put) - 1), start, end, put)
+        return self._cut(_SHORT.get(command, command)[0], (start, end), whole_lines, text, start)
 
     def _simple(self, command: str, count: int, text: str, at: int) -> Edit | None:
         start, end = _line_start(text, at), _line_end(text, at)

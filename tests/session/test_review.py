@@ -177,6 +177,8 @@ async def test_a_rename_is_one_file_and_reverts_as_one(agent, project):
             1,
         )
         assert lock.generated and not marked.generated
+        (made,) = (each.payload.changes for each in session.entries if each.kind == "changes")
+        assert describe_changed(made).endswith("; renamed old.py to new.py with edits")
         assert [each.place for each in await session.comments()] == ["new.py, line 3"]
         for command, words, files in (
             (f"/revert new.py {moved.hunks[0].id}", "Reverted line 30 of new.py.", ["new.py"]),
@@ -189,6 +191,23 @@ async def test_a_rename_is_one_file_and_reverts_as_one(agent, project):
             assert (project / files[0]).read_text() == TEXT
 
 
+async def test_a_file_that_is_renamed_and_then_edited_ends_the_turn_as_a_rename(agent, project):
+    (project / "old.py").write_text(TEXT)
+    (project / "gone.py").write_text("x = 1\n")
+    agent.server.add(
+        call("run", cmd="mv old.py new.py; rm gone.py; echo y >other.py"),
+        call("run", cmd="echo more >>new.py"),
+        say("Done."),
+    )
+    async with agent.session(**QUIET) as (session, _):
+        result = await session.submit("go")
+    assert result.provenance.observed[:3] == (
+        "deleted gone.py",
+        "renamed old.py to new.py with edits",
+        "created other.py",
+    )
+
+
 def test_a_deletion_is_called_one():
     state = FileState("file", "0" * 64)
     gone = tuple(FileChange(f"examples/{n}", state, None) for n in range(39))
@@ -198,6 +217,8 @@ def test_a_deletion_is_called_one():
     state = FileState("file", "1" * 64, 1)
     moved = ChangeSet((FileChange("a", state, None), FileChange("b", None, state)))
     assert describe_changed(moved) == "Renamed a to b"
+    twins = ChangeSet((*moved.files, FileChange("c", state, None), FileChange("d", None, state)))
+    assert describe_changed(twins) == "Renamed a to b, c to d"
 
 
 async def test_a_plan_is_commented_on_and_edited(agent):

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from flywheel_core.changes import databases
 from flywheel_core.changes.apply.transaction import apply_steps
 from flywheel_core.changes.diff.hunks import Comparison, FileVersion
+from flywheel_core.changes.diff.renames import renames_among
 from flywheel_core.changes.disk import file_state
 from flywheel_core.changes.git.layout import makes_git_run_code
 from flywheel_core.changes.git.refs import ref_changes, stash_changes
@@ -158,6 +159,9 @@ class Proposal:
     async def recheck(self) -> None:
         """Leave out what has changed meanwhile, and keep the bytes that undo needs."""
         await to_the_end(self._recheck, on_cancel=self._guard.withdraw)
+        files = self.changes.files
+        if any(not each.before for each in files) and any(not each.after for each in files):
+            await to_the_end(self._note_edited_renames)
 
     async def apply(self) -> None:
         """Apply all steps or none.
@@ -209,6 +213,14 @@ class Proposal:
                 f"{remedy(error)}."
             ) from None
         self._checked = True
+
+    def _note_edited_renames(self) -> None:
+        """Record which new file came from which deleted one, where their hashes cannot tell."""
+        files, exact = self.changes.files, self.changes.exact_renames
+        moved = {*exact, *exact.values()}
+        if found := renames_among((c for c in files if c.path not in moved), self.site.store):
+            noted = (replace(each, edited_from=found.get(each.path, "")) for each in files)
+            self.changes = replace(self.changes, files=tuple(noted))
 
     def _in_use(self) -> tuple[str, ...]:
         """The files to be replaced that another program is writing. It also finds `linked`."""

@@ -184,6 +184,12 @@ class Workspace:
         """Draw recorded changes as they were made, whatever the files hold now."""
         return await asyncio.to_thread(self._differences().recorded, changes)
 
+    async def renames_among(self, changes: Iterable[FileChange]) -> dict[str, str]:
+        """Return the old path of each file that these changes renamed, with or without edits."""
+        from flywheel_core.changes.diff.renames import renames_among
+
+        return await asyncio.to_thread(renames_among, changes, self._site.store)
+
     async def keep_files(self, paths: Sequence[str]) -> dict[str, FileState | None]:
         """Keep a copy of these files as they are now, and return their states."""
         keep = self._differences().keep

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from flywheel_core.changes.diff.following import follow
 from flywheel_core.changes.diff.lines import split_lines
-from flywheel_core.changes.live.differences import MOST_FILES
 from flywheel_core.context.review import latest_plan
 from flywheel_core.model.actions import Action, Target
 from flywheel_core.model.changes import DiffLine, DiffScope, FileDiff, FileState, Hunk, Since
@@ -56,7 +55,7 @@ async def waiting_comments(conversation: Conversation) -> tuple[Comment, ...]:
         comment, then = commented.comment, commented.file
         now = await _content(conversation, comment.path)
         if now is None and then:
-            comment = replace(comment, path=await _last_name(conversation, comment.path))
+            comment = replace(comment, path=_last_name(conversation, comment.path))
             now = await _content(conversation, comment.path)
         if now is None and then:
             if renames is None:
@@ -77,7 +76,7 @@ async def waiting_comments(conversation: Conversation) -> tuple[Comment, ...]:
     return tuple(found)
 
 
-async def _last_name(conversation: Conversation, path: str) -> str:
+def _last_name(conversation: Conversation, path: str) -> str:
     """Follow a file that is gone through each rename that the session has recorded since.
 
     The session's diff knows only a file's first name and its present one."""
@@ -87,12 +86,7 @@ async def _last_name(conversation: Conversation, path: str) -> str:
         for at in range(start, len(sets))
         if any(change.path == path and not change.after for change in sets[at].files)
     ]:
-        start, changes = removals[-1] + 1, sets[removals[-1]]
-        renames = changes.renames
-        if path not in renames.values():  # It may have been edited on the way.
-            ends = [c for c in changes.files if not c.git and not (c.before and c.after)]
-            diffs = await conversation.checkout.workspace.recorded_diff(ends[:MOST_FILES])
-            renames = {diff.path: diff.renamed_from for diff in diffs}
+        start, renames = removals[-1] + 1, sets[removals[-1]].renames
         path = next((new for new, old in renames.items() if old == path), path)
     return path
 

@@ -46,6 +46,8 @@ class FileChange(Struct, frozen=True, omit_defaults=True, gc=False):
     """Another program may have made part of the change."""
     owner: Owner | None = None
     """Of what was there before."""
+    edited_from: str = ""
+    """For a new file: the deleted file of this change that it was made from, with edits."""
 
 
 class Move(Struct, frozen=True, omit_defaults=True):
@@ -118,15 +120,21 @@ class ChangeSet(Struct, frozen=True, omit_defaults=True):
 
     @property
     def renames(self) -> dict[str, str]:
+        """The old path of each renamed file, whether or not it was edited too."""
+        gone = {each.path for each in self.files if not each.after}
+        edited = {each.path: each.edited_from for each in self.files if each.edited_from in gone}
+        return self.exact_renames | edited
+
+    @property
+    def exact_renames(self) -> dict[str, str]:
         """The old path of each new file that has exactly the bytes of a deleted one."""
         files = [each for each in self.files if not each.git]
-        gone = {
-            each.before.sha256: each.path
-            for each in files
-            if each.before and each.before.size and each.before.sha256 and not each.after
-        }
+        gone: dict[str, list[str]] = {}
+        for each in reversed(files):
+            if each.before and each.before.size and each.before.sha256 and not each.after:
+                gone.setdefault(each.before.sha256, []).append(each.path)
         made = ((each.path, each.after) for each in files if each.after and not each.before)
-        return {path: gone.pop(new.sha256) for path, new in made if new and new.sha256 in gone}
+        return {path: gone[new.sha256].pop() for path, new in made if new and gone.get(new.sha256)}
 
     @property
     def touches_git(self) -> bool:

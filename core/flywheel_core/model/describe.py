@@ -51,13 +51,16 @@ def describe_made(changes: ChangeSet, who: str) -> str:
 
 def _verb_and_paths(changes: ChangeSet) -> tuple[str, str]:
     """Return the first verb, and the rest. Deleted and renamed files are never called changed."""
-    renames = changes.renames
+    renames, exact = changes.renames, changes.exact_renames
     moved = {*renames, *renames.values()}
     last = {change.path: change for change in changes.files if not change.git}
     gone = {path for path, change in last.items() if change.after is None} - moved
     deleted = changes.only(gone.__contains__)
     rest = changes.only(lambda path: path not in gone and path not in moved)
-    pairs = ", ".join(f"{old} to {new}" for new, old in list(renames.items())[:3])
+    pairs = ", ".join(
+        f"{old} to {new}" + " with edits" * (new not in exact)
+        for new, old in list(renames.items())[:3]
+    )
     parts = {
         "changed": describe_changes(rest)
         * bool(rest.paths or rest.bulk or rest.moves or rest.touches_git),

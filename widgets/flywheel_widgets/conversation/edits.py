@@ -17,7 +17,7 @@ OPENED_LINES = 2000
 
 def worth_reading(changes: ChangeSet) -> list[FileChange]:
     """The first changes of a set that have lines to show."""
-    renames = changes.renames
+    renames = changes.exact_renames
     moved = {*renames, *renames.values()}
     kept = (
         change

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from flywheel_core.checks.files import changed_paths, few, net_changes
@@ -57,24 +57,28 @@ async def provenance(
         if why := standing.doubt(path):
             reasons.setdefault(why, []).append(path)
     believed = [f"{few(paths, _MOST_PATHS)}: {why}" for why, paths in reasons.items()]
-    lines = Provenance(
-        tuple(verified), (*_writes(conversation, first), *runs, *others), tuple(believed)
-    )
+    writes = await _writes(conversation, first)
+    lines = Provenance(tuple(verified), (*writes, *runs, *others), tuple(believed))
     return lines, standing.test_verdict, standing.evidence
 
 
-def _writes(conversation: Conversation, first: int) -> Iterator[str]:
+async def _writes(conversation: Conversation, first: int) -> list[str]:
     sets = conversation.state.undo_stack.since(first)
     net = net_changes(sets)
+    renames = await conversation.checkout.workspace.renames_among(net.values())
+    paths = {*changed_paths(sets), *(path for each in sets for path in each.paths)}
     verbs: dict[str, list[str]] = {}
-    for path in sorted({*changed_paths(sets), *(path for each in sets for path in each.paths)}):
+    for path in sorted(paths - set(renames.values())):
         change = net.get(path)
         verb = "wrote"
-        if change and not (change.before and change.after):
+        if change and change.after and (old := renames.get(path)):
+            was = net[old].before
+            edits = " with edits" * (not was or was.sha256 != change.after.sha256)
+            verb, path = "renamed", f"{old} to {path}{edits}"
+        elif change and not (change.before and change.after):
             verb = "created" if change.after else "deleted"
         verbs.setdefault(verb, []).append(path)
-    for verb, paths in verbs.items():
-        yield f"{verb} {few(paths, _MOST_PATHS)}"
+    return [f"{verb} {few(named, _MOST_PATHS)}" for verb, named in verbs.items()]
 
 
 async def _runs(conversation: Conversation, payloads: Sequence[e.Payload | None]) -> list[str]:

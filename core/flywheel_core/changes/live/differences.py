@@ -11,12 +11,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from flywheel_core.changes.diff.hunks import Comparison, FileVersion
+from flywheel_core.changes.diff.renames import find_renames, renames_among
 from flywheel_core.changes.disk import Cursor, file_state, stamp
 from flywheel_core.changes.draft import on_disk
 from flywheel_core.changes.guard import Guard
 from flywheel_core.changes.live.committed import versions_at
 from flywheel_core.changes.live.outside import Outside, shown_on_disk, state_of
-from flywheel_core.changes.live.renames import Side, find_renames
 from flywheel_core.changes.proposal import Proposal
 from flywheel_core.changes.site import Site
 from flywheel_core.changes.sorting import sort_out
@@ -104,14 +104,19 @@ class Differences:
         self, cursor: Cursor, drawn: dict[str, _Drawn], files: Mapping[str, _File]
     ) -> dict[str, _Drawn]:
         """Show a deleted file and the new one that it became as one file."""
-        deleted, added = dict[str, Side](), dict[str, Side]()
+        deleted, added = dict[str, str](), dict[str, str]()
         for path, each in drawn.items():
             if each.key and each.diff and each.diff.status != "modified":
                 state = each.now or state_of(files[path].start)
                 if state and state.size and state.sha256:
-                    (added if each.now else deleted)[path] = each.diff, state.sha256
+                    (added if each.now else deleted)[path] = state.sha256
+
+        def lines_of(path: str) -> list[str]:
+            diff = drawn[path].diff
+            return [line.text for hunk in (diff.hunks if diff else ()) for line in hunk.lines]
+
         shown, renamed = dict(drawn) if deleted and added else drawn, {}
-        for new, old in find_renames(deleted, added).items():
+        for new, old in find_renames(deleted, added, lines_of).items():
             key = drawn[old].key, drawn[new].key
             if not (known := self._renamed.get((old, new))) or known.key != key:
                 try:
@@ -195,22 +200,13 @@ class Differences:
 
     def recorded(self, changes: Sequence[FileChange]) -> tuple[FileDiff, ...]:
         """Draw changes as they were made, from the kept copies, with secrets masked."""
-        drawn = [(change, self._recorded(change, change)) for change in changes]
-        deleted, added = dict[str, Side](), dict[str, Side]()
-        for change, diff in drawn:
-            state = change.before or change.after
-            if not (change.before and change.after) and state and state.size and state.sha256:
-                (added if change.after else deleted)[change.path] = diff, state.sha256
-        both = deleted.keys() & added.keys()
-        renames = {n: o for n, o in find_renames(deleted, added).items() if both.isdisjoint((n, o))}
+        renames = renames_among(changes, self._site.store)
         sources = {change.path: change for change in changes if not change.after}
         gone = set(renames.values())
         return tuple(
-            self._recorded(sources[renames[change.path]], change)
-            if change.path in renames and not change.before
-            else diff
-            for change, diff in drawn
-            if change.after or change.path not in gone
+            self._recorded(sources[renames[each.path]] if each.path in renames else each, each)
+            for each in changes
+            if each.path not in gone
         )
 
     def _recorded(self, old: FileChange, new: FileChange) -> FileDiff:

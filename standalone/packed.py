@@ -34,7 +34,7 @@ class Loader(SourceFileLoader):
 
     def get_code(self, fullname: str) -> "CodeType":
         code: CodeType = marshal.loads(self._bytecode)
-        _imp._fix_co_filename(code, self.path)
+        _imp._fix_co_filename(code, self.path)  # type: ignore[attr-defined]
         return code
 
 

@@ -27,7 +27,7 @@ from tests.benchmarks.rivals.isolation import keep_to_loopback
 from tests.benchmarks.rivals.trials import STEPS, Seat
 
 TRIALS = {
-    "session": ("start", "size", "read", "command", "prefix"),
+    "session": ("start", "size", "read", "command", "writing", "prefix"),
     "typing": ("typing", "screen"),
     "version": ("version",),
     "memory": ("memory", "largest"),
@@ -142,7 +142,7 @@ def main():
         race(list(seats.values()), fix, args.runs, samples, gaps)
     report = {
         "machine": f"{machine_key()}; load average {load:.1f} at the start",
-        "method": f"Rounds: {args.runs} after one to warm up, with {STEPS} reads and {STEPS} "
+        "method": f"Rounds: {args.runs} after one to warm up, with {STEPS} reads and {2 * STEPS} "
         f"commands each. Memory and the bug fix: every third round. opencode and aider: one.\n"
         f"Flywheel's ledger was on, and its sandbox was {seats[agents[0]].sandbox}.",
         "agents": {agent.name: describe(agent, seats.get(agent)) for agent in agents},

@@ -4,7 +4,7 @@ from xml.sax.saxutils import escape
 
 from tests.benchmarks.rivals.table import figure, verdicts
 
-DRAWN = ("start", "typing", "read", "command", "memory", "size", "fix")
+DRAWN = ("start", "typing", "read", "command", "writing", "memory", "size", "fix")
 BESIDE = {"typing": {"screen": "  full screen"}, "fix": {"proof": "  with proof"}}
 """Rows that are drawn under Flywheel's bars in another row's panel."""
 MARGIN, TOP, PANEL, NAMES, BARS, LINE = 24, 84, 430, 96, 250, 22

@@ -41,7 +41,7 @@ class Seat:
         self.gaps = {}
         """Why a row will have no samples."""
         # No file is asked for twice, so that no agent can answer from memory.
-        for number in range(2 * STEPS):
+        for number in range(3 * STEPS):
             lines = [f"# proof_{number}_\n", *(f"value_{n} = {n}\n" for n in range(39))]
             (self.project / f"file_{number}.py").write_text("".join(lines))
         who = "[user]\nname = Test\nemail = test@example.invalid\n"
@@ -53,10 +53,13 @@ class Seat:
             subprocess.run(["git", *words], cwd=project, env=self.env, check=True)
 
     def session(self):
-        """Reads, then commands."""
+        """Reads, then commands that only read, then commands that each make a file."""
+        for copy in self.project.glob("copy_*.txt"):
+            copy.unlink()
         kinds = {
             "read": lambda n: self.agent.read(self.project / f"file_{n}.py"),
             "command": lambda n: self.agent.run(f"cat file_{n}.py"),
+            "writing": lambda n: self.agent.run(f"tee copy_{n}.txt < file_{n}.py"),
         }
         script = []
         for row, make in kinds.items():

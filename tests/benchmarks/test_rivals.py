@@ -41,7 +41,16 @@ def test_a_session_runs_on_loopback_alone_and_strays_are_counted_and_ended(tmp_p
     command = [sys.executable, "-c", ISOLATED, FLYWHEEL, tmp_path, need("bwrap")]
     seen = json.loads(subprocess.check_output(command, cwd=CHECKOUT))
     rows = [row for row, _ in seen["rows"]]
-    assert rows == ["start", "size", "read", "read", "command", "command", *["writing"] * 2, "prefix"]
+    assert rows == [
+        "start",
+        "size",
+        "read",
+        "read",
+        "command",
+        "command",
+        *["writing"] * 2,
+        "prefix",
+    ]
     assert seen["rows"][-1] == ["prefix", 100]
     assert (seen["interfaces"], seen["box"], seen["left"]) == ([[1, "lo"]], "bubblewrap", [])
     together, largest = seen["memory"]

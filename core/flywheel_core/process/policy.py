@@ -79,8 +79,8 @@ class SandboxPolicy(Struct, frozen=True):
 
     def holding_closed(self) -> set[Path]:
         """The writable folders that must keep their names, or a closed path would get a new one."""
-        closed = filter(os.path.lexists, (*self.secrets, *self.hidden, *self.unwritable))
-        inside = outermost(path for path in closed if under(path, self.writable))
+        closed = those_under((*self.secrets, *self.hidden, *self.unwritable), self.writable)
+        inside = outermost(filter(os.path.lexists, closed))
         folders = {folder for path in inside for folder in path.parents}
         return {folder for folder in folders if under(folder.parent, self.writable)}
 

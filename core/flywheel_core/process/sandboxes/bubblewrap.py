@@ -23,7 +23,7 @@ from flywheel_core.process.listener.host_sockets import HostSockets
 from flywheel_core.process.listener.private_loopback import PrivateLoopback
 from flywheel_core.process.listener.recording import WriteRecorder
 from flywheel_core.process.listener.serving import Handler, Listener
-from flywheel_core.process.policy import Sandbox, SandboxPolicy, outermost, under
+from flywheel_core.process.policy import Sandbox, SandboxPolicy, outermost, those_under, under
 from flywheel_core.process.sandboxes import landlock
 from flywheel_core.process.sandboxes.seccomp import listening_filter, mount_filter
 from flywheel_core.process.tree import GRACE_SECONDS, PLAIN, Tree, Wiring, open_terminal
@@ -144,7 +144,8 @@ def arguments(policy: SandboxPolicy, sockets: Iterable[Path]) -> list[str]:
     reachable = [place for place, _ in shown if place not in REPLACED]
     own = (policy.scratch, *policy.project, *policy.sockets)
     unwanted = {*policy.secrets, *policy.hidden, *(s for s in sockets if not under(s, own))}
-    unwanted = {path for path in unwanted if not policy.is_absent(path)} | set(policy.homes)
+    present = filter(os.path.exists, unwanted)
+    unwanted = {path for path in present if not policy.is_absent(path)} | set(policy.homes)
     unwanted -= set(policy.readable)
     covers = [
         (path, ("--tmpfs",) if path.is_dir() else ("--ro-bind", os.devnull))
@@ -196,14 +197,14 @@ def _in_place(policy: SandboxPolicy, staged: Sequence[Path]) -> Iterator[Mount]:
     for folder in writable:
         # A mount inside another cannot be removed, and nothing can be renamed across its edge.
         outer = [each for each in policy.writable if each != folder and under(folder, [each])]
-        between = [each for each in (*closed, *staged, *REPLACED) if under(each, outer)]
+        between = those_under((*closed, *staged, *REPLACED), outer)
         if not outer or under(folder, between):
             yield folder, ("--bind", folder)
     if policy.layers or not policy.observer:  # Otherwise the listener refuses to rename them.
         for folder in policy.holding_closed():
             if not under(folder, staged):
                 yield folder, ("--bind", folder)
-    covered = (*policy.hidden, *(each for each in policy.secrets if under(each, policy.project)))
+    covered = (*policy.hidden, *those_under(policy.secrets, policy.project))
     for path in outermost(filter(os.path.exists, policy.unwritable)):
         if under(path, (*writable, *staged)) and not under(path, covered):
             yield path, ("--ro-bind", path)
@@ -320,7 +321,7 @@ class _Namespace(Tree):
 
     def _listen(self, handlers: Sequence[Handler]) -> None:
         guarding = not all(isinstance(handler, FolderRenames) for handler in handlers)
-        actions = {action for handler in handlers for action in handler.pauses()}
+        actions = frozenset(action for handler in handlers for action in handler.pauses())
         if "inet" in actions:
             self._parent.submit(landlock.close_tcp).result()
         program = listening_filter(os.uname().machine, actions, guarding)

@@ -140,7 +140,7 @@ def _start_listening(
     with contextlib.ExitStack() as unused:
         for handler in handlers:
             unused.callback(handler.close)
-        actions = {action for handler in handlers for action in handler.pauses()}
+        actions = frozenset(action for handler in handlers for action in handler.pauses())
         program = listening_filter(os.uname().machine, actions).hex()
         ours, theirs = socket.socketpair()
         with ours:

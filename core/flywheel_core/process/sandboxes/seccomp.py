@@ -2,7 +2,8 @@
 
 import errno
 import struct
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 from flywheel_core.process.listener.table import WRITE_FLAGS, numbered
@@ -81,7 +82,8 @@ def mount_filter(machine: str) -> bytes:
     return _program(machine, (SyscallRule(call, FORBID) for call in calls))
 
 
-def listening_filter(machine: str, actions: Collection[str], guarding: bool = True) -> bytes:
+@cache
+def listening_filter(machine: str, actions: frozenset[str], guarding: bool = True) -> bytes:
     """Build a filter that pauses the calls which have one of `actions`.
 
     With `guarding` it refuses the ways round that: io_uring, other ABIs' calls and, as the

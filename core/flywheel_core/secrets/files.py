@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Literal, NamedTuple
 from urllib.parse import unquote
 
@@ -59,6 +60,7 @@ class Learned(NamedTuple):
     """It is masked in any text too, if it is distinctive."""
 
 
+@lru_cache(4096)
 def kind_of(path: str) -> Kind | None:
     """Classify a settings file by its path, with forward slashes. None if it is not one."""
     path = path.lower()

@@ -61,7 +61,6 @@ _USERINFO = regex(
     r"""(?:[^\s:/"'<>`]{0,200}+:(?!\d{0,5}/)([^\s"'<>`/]{1,400}|[^\s"'<>`@]{1,400})"""
     r"|([\w-]{20,200}))@(?=[\w\[$%{/])"
 )
-_USUAL = regex(r"(?i)postgres(?:ql)?|mysql|mariadb|redis|root|admin|guest|wordpress|p|pw|b")
 
 
 class KeyValue(NamedTuple):
@@ -116,7 +115,7 @@ def in_urls(text: str, known: frozenset[str] | None = None) -> Iterator[KeyValue
         if match[2] and judging.is_random(match[2]):
             yield KeyValue("", match.start(2), match[2])
         elif match[1] and not judging.is_placeholder(unquote(match[1])):
-            counts = known is None or match[1] in known or not _USUAL.fullmatch(match[1])
+            counts = known is None or match[1] in known or not judging.is_default(match[1])
             yield from [KeyValue("", match.start(1), match[1])] if counts else ()
 
 
@@ -227,7 +226,7 @@ def _in_any_text(text: str, head: _Head, beside: Beside) -> list[KeyValue]:
         is_secret = judging.is_random(value) and bool(_VARIABLE.fullmatch(head.name))
     elif _sets_a_variable(text, head, start + len(value) + quoted):
         is_secret = _is_literal(value, quoted) and not (
-            _USUAL.fullmatch(value) or judging.is_label(value)
+            judging.is_default(value) or judging.is_label(value)
         )
     else:
         is_secret = judging.is_like_a_password(value)

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 from urllib.parse import unquote
 
-from flywheel_core.secrets import judging
+from flywheel_core.secrets import judging, kubernetes
 from flywheel_core.secrets.assignments import basic_password, find_configured, in_urls
 from flywheel_core.util.patterns import regex
 
@@ -111,6 +111,12 @@ def secrets_in(kind: Kind, text: str) -> Iterator[Learned]:
     for match in _BLOCK_SCALAR.finditer(text) if kind == "config" else ():
         if judging.role_of(match[2]) == "secret":
             yield from map(Learned, filter(judging.is_like_a_password, match[3].split()))
+    for start, end, _ in kubernetes.find_secret_values(text) if kind == "config" else ():
+        value, held = text[start:end], kubernetes.decoded(text[start:end])
+        if judging.is_like_a_password(plain := held.decode(errors="replace").strip()):
+            yield Learned(plain)
+        if judging.is_like_a_password(value):
+            yield Learned(value)
 
 
 def _without_a_sign(kind: Kind, text: str) -> list[str]:

@@ -61,6 +61,7 @@ _WORDS = regex(
     r"[&*@:$_]{0,2}(?:(?:[A-Za-z][a-z]++|[A-Z]{2,}+|[a-z](?=[_-]))\d{0,3}+[_.:/# -]{0,2}+)++"
 )
 _LABEL = regex(r"(?i)(?:[a-z]++[_ -])+(?:secret|key|token|password)")
+_DEFAULT = regex(r"(?i)postgres(?:ql)?|mysql|mariadb|redis|root|admin|guest|wordpress|p|pw|b")
 _RUN = regex(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
 
 Role = Literal["secret", "maybe"]
@@ -89,6 +90,11 @@ def is_placeholder(value: str) -> bool:
     if _REFERENCE.fullmatch(value) or _STAND_IN.fullmatch(value):
         return True
     return not _FILLER.sub("", value.lower()).strip("-_ ")
+
+
+def is_default(value: str) -> bool:
+    """Whether `value` is a password that examples and images come with, such as `postgres`."""
+    return bool(_DEFAULT.fullmatch(value))
 
 
 def is_label(value: str) -> bool:

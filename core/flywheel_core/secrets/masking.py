@@ -17,7 +17,8 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 from flywheel_core.model.errors import ToolError
-from flywheel_core.secrets import judging, spellings
+from flywheel_core.secrets import judging, kubernetes, spellings
+from flywheel_core.secrets.arguments import find_arguments, undecided_argument
 from flywheel_core.secrets.assignments import REACH, Beside, find_assigned, undecided_assignment
 from flywheel_core.secrets.files import Learned
 from flywheel_core.secrets.shapes import (
@@ -158,6 +159,8 @@ class Masker:
         found = [*find_shapes(text, start), *spellings.find_all(text, needles, start)]
         # These depend on the text before `start` too.
         found += find_assigned(text, self._beside)
+        found += find_arguments(text)
+        found += kubernetes.find_secret_values(text, start)
         found += spellings.find_wrapped(text, needles) if needles else ()
         merged: list[Span] = []
         for one in sorted(one for one in found if start <= one.start < one.end):
@@ -179,6 +182,8 @@ class Masker:
         if line < len(text):
             places += (open_start(text, needle, line) for needle in self._needles)
             places.append(undecided_assignment(text, line))
+            places.append(undecided_argument(text, line))
+            places.append(kubernetes.undecided_secret_value(text, line))
         return max(start, min(plain.outer(min(places)), spellings.unfinished_colour(whole)))
 
     def _replace(self, text: str, found: list[Span], start: int, end: int) -> str:
@@ -230,7 +235,10 @@ class MaskStream:
         if len(text) - cut > 4 * BLOCK_REACH:
             # Only an endless chain of secrets or colour codes gets here. Memory must stay flat.
             cut = max(found[-1].end if found else 0, len(text) - 2 * BLOCK_REACH)
-        self._before, self._held = text[max(0, cut - REACH) : cut], text[cut:]
+        kept = max(0, cut - REACH)
+        plain = spellings.without_colours(text[:cut])
+        self._before = kubernetes.outline(plain.text, plain.inner(kept)) + text[kept:cut]
+        self._held = text[cut:]
         return self._masker._replace(text, found, start, cut)
 
     def flush(self) -> str:

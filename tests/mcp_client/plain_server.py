@@ -13,7 +13,7 @@ import time
 
 MODE = sys.argv[1] if sys.argv[1:] else ""
 PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(40)).decode()
-PAGE = 25
+PAGE = 3000 if MODE == "many=5000" else 25
 NAMES = ["echo", "env", "answer", "wait", "cancelled", "die", "grow", "spawn", "ask", "files.read"]
 if MODE.startswith("many="):
     NAMES = [f"list_widgets_{number}" for number in range(int(MODE[5:]))] + ["createInvoice"]
@@ -82,9 +82,13 @@ def call(name, arguments, meta):
 def sloppy_page(cursor):
     """Pages with tools that break the protocol, an empty cursor, and a last one that fails."""
     either = {"anyOf": [{"properties": {"id": {"$ref": "#/$defs/id"}}}, {"required": ["url"]}]}
+    deep = {"description": 'Brackets in a text: "]} \\'}
+    for _ in range(120):
+        deep = {"type": "object", "properties": {"in": deep}}
     odd = [
         {"name": "either", "inputSchema": either | {"$defs": {"id": {"type": "integer"}}}},
         {"name": "bare", "description": None, "outputSchema": 3},
+        {"name": "deep", "inputSchema": deep},
         {"name": "broken", "inputSchema": "text"},
         7,
     ]

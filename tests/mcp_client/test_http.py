@@ -1,4 +1,5 @@
 import asyncio
+import gzip
 import socket
 from contextlib import AsyncExitStack
 from urllib.request import ProxyHandler, build_opener
@@ -8,6 +9,7 @@ from mcp.client.oauth import AuthorizationFailedError
 from mcp.shared.auth import OAuthClientInformationFull
 
 from flywheel_core.mcp.definition import Address, OAuthClient
+from flywheel_core.mcp.mending import LARGEST_MESSAGE
 from flywheel_core.mcp.oauth import SignIn
 from flywheel_core.mcp.transports import Network
 from flywheel_core.model.errors import ToolError
@@ -68,6 +70,31 @@ async def test_half_a_character_in_an_answer_is_mended(home):
         entry = {"url": web.url, "headers": {"X-Note": "${MINE}"}}
         async with running(entry, host_in(home, MINE="-HALF-")) as server:
             assert "\ufffd" in (await use(server, "headers")).text
+
+
+@pytest.mark.parametrize(
+    ("kind", "encoding"),
+    [
+        (b"application/json", b"identity"),
+        (b"application/json", b"gzip"),
+        (b"text/event-stream", b"identity"),
+    ],
+)
+async def test_an_answer_past_the_limit_fails_only_its_call(kind, encoding, home):
+    async def flooding(scope, receive, send):
+        headers = [(b"content-type", kind), (b"content-encoding", encoding)]
+        body = b"x" * (LARGEST_MESSAGE + 1)
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        body = gzip.compress(body, 1) if encoding == b"gzip" else body
+        await send({"type": "http.response.body", "body": body})
+
+    with web_server() as web:
+        async with running({"url": web.url}, host_in(home)) as server:
+            app, web.app = web.app, flooding
+            with pytest.raises(ToolError, match="larger than 32 MiB"):
+                await use(server, "headers")
+            web.app = app
+            assert "user-agent" in (await use(server, "headers")).text
 
 
 async def test_headers_are_sent_and_masked_and_lists_follow(home):

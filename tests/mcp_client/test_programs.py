@@ -6,7 +6,7 @@ import stat
 
 import pytest
 
-from flywheel_core.mcp.surrogates import Mender
+from flywheel_core.mcp.mending import Mender
 from flywheel_core.model.errors import ToolError
 from flywheel_core.model.questions import Answer
 from tests.mcp_client.bench import (
@@ -82,7 +82,6 @@ async def test_a_program_gets_only_the_keys_that_it_names(home, capfd):
     ("entry", "problem"),
     [
         (plain("crash"), "It last said: Error: no database"),
-        (plain("endless"), "its list of tools goes past"),
         ({"command": "no-such-program"}, "no-such-program is not a program that can be run"),
         ({"command": "sh server.sh"}, 'Put its arguments in "args"'),
         (plain(cwd="nowhere"), "nowhere does not exist"),
@@ -191,8 +190,8 @@ async def test_a_servers_form_is_put_to_the_user(home):
 
 async def test_a_bad_tool_page_or_prompt_list_costs_only_itself(home):
     async with running(plain("sloppy"), host_in(home)) as server:
-        assert names(server) == ["answer", "bare", "either", "later"], server.problem
-        assert server.offer.tools[2].schema["properties"] == {"id": {"type": "integer"}}
+        assert names(server) == ["answer", "bare", "deep", "either", "later"], server.problem
+        assert server.offer.tools[3].schema["properties"] == {"id": {"type": "integer"}}
         for lost in ("broken among", "one with no name", "page 3", "its prompts"):
             assert lost in server.status
 
@@ -206,12 +205,23 @@ async def test_a_bad_tool_page_or_prompt_list_costs_only_itself(home):
             assert text == said + f"\n{json.dumps(data)}" * is_added
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("mode", "tools", "limit"), [("endless", 10, "200 pages"), ("many=5000", 5000, "5,000")]
+)
+async def test_a_list_past_its_limits_costs_only_the_rest(home, mode, tools, limit):
+    async with running(plain(mode), host_in(home)) as server:
+        assert len(server.offer.tools) == tools, server.problem
+        assert f"left out: tools past the first {limit}" in server.status
+
+
 def test_half_characters_are_mended_wherever_the_stream_is_cut():
     chance = random.Random(1)
     for _ in range(300):
         text = "".join(chance.choices(["\ud83d", "\ude00", "\\", "ud83d", "é", "\n"], k=8))
         sent, mender, step = json.dumps(text).encode(), Mender(), chance.randint(1, 13)
         mended = b"".join(mender.feed(sent[at : at + step]) for at in range(0, len(sent), step))
+        mended += mender.feed(b"\n")
         assert json.loads(mended) == re.sub("[\ud800-\udfff]", "\ufffd", json.loads(sent))
 
 

@@ -10,7 +10,6 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp_types.methods import validate_server_result
 from pydantic import ValidationError
 
-from flywheel_core.mcp.offer import ServerError
 from flywheel_core.model.messages import Json
 from flywheel_core.util.text import one_line
 
@@ -40,7 +39,7 @@ class Lists:
         return page
 
     async def read(self, page_of: Callable[..., Awaitable[Any]], field: str) -> list[Any]:
-        """Return the items of every page. Only a failure of the first page is raised."""
+        """Return the items of every page, within the limits. Raises only if the first fails."""
         items: list[Any] = []
         cursors: list[str | None] = [None]
         while len(cursors) <= MOST_PAGES and len(items) <= MOST_LISTED:
@@ -60,11 +59,13 @@ class Lists:
             if page.next_cursor in cursors and len(items) <= MOST_LISTED:
                 return items
             cursors.append(page.next_cursor)
-        limit = f"{MOST_LISTED:,} items or {MOST_PAGES} pages"
-        raise ServerError(f"its list of {field} goes past {limit}.")
+        limit = f"{MOST_LISTED:,}" if len(items) > MOST_LISTED else f"{MOST_PAGES} pages"
+        self.left_out.append(f"{field} past the first {limit}")
+        return items[:MOST_LISTED]
 
     def _mended(self, method: str, page: Json) -> Json:
         field = _FIELDS[method]
+        page = page | {field: page[field][: MOST_LISTED + 1]}
 
         def is_valid(items: list[Any]) -> bool:
             try:
@@ -76,7 +77,7 @@ class Lists:
         if is_valid(page[field]) or not is_valid([]):
             return page
         kept = []
-        for item in page[field][: MOST_LISTED + 1]:
+        for item in page[field]:
             forms = [item, _plain_tool(item)] if field == "tools" else [item]
             if usable := [form for form in forms if is_valid([form])]:
                 kept.append(usable[0])

@@ -10,7 +10,6 @@ import threading
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from importlib import import_module
-from typing import cast
 
 import anyio
 import httpx2
@@ -22,14 +21,12 @@ from mcp.client.streamable_http import streamable_http_client
 from flywheel_core.config.programs import passed_over
 from flywheel_core.mcp.definition import Address, Program
 from flywheel_core.mcp.host import McpDeps
+from flywheel_core.mcp.mending import ENCODING, LARGEST_MESSAGE, MendedBody
 from flywheel_core.mcp.offer import ServerError
-from flywheel_core.mcp.surrogates import ENCODING, MendedBody
 from flywheel_core.net.route import CONNECT_SECONDS, USER_AGENT, certificates, proxy_for
 from flywheel_core.process.output import Output
 from flywheel_core.process.tree import supervised
 from flywheel_core.storage.home import expand_user
-
-LARGEST_EVENT = 32 * 2**20
 
 # The SDK's warnings would be printed over the screen. They join Flywheel's debug log instead.
 for _name in ("mcp", "client"):
@@ -87,7 +84,7 @@ def _parameters(program: Program, host: McpDeps) -> StdioServerParameters:
         raise ServerError(f"{program.command} is not a program that can be run. {fix}")
     argv = [os.path.abspath(found), *program.args]
     if sys.platform != "win32":  # There the SDK holds the tree in a job, which ends with us.
-        argv = supervised(argv, parent=os.getpid(), line=LARGEST_EVENT)
+        argv = supervised(argv, parent=os.getpid(), line=LARGEST_MESSAGE)
     return StdioServerParameters(
         command=argv[0], args=argv[1:], env=env, cwd=cwd, encoding=ENCODING
     )
@@ -137,12 +134,12 @@ async def over_http(
     async def answered(response: httpx2.Response) -> None:
         if response.request.method == "POST":
             on_status(response.status_code)
-        if "content-encoding" not in response.headers:
-            response.stream = MendedBody(cast(httpx2.AsyncByteStream, response.stream))
+        response.stream = MendedBody(response)
+        response.headers.pop("content-encoding", None)
 
     def client(*_: object, **__: object) -> httpx2.AsyncClient:
         http = network.client({name: value.strip() for name, value in address.headers.items()})
-        http.headers["accept-encoding"] = "identity"  # Or its text could not be mended.
+        http.headers["accept-encoding"] = "identity"  # One small piece could unpack to any size.
         http.event_hooks["response"].append(answered)
         if auth:
             http.auth = auth
@@ -150,7 +147,7 @@ async def over_http(
 
     if address.sse:
         async with sse_client(
-            address.url, httpx_client_factory=client, max_sse_event_size=LARGEST_EVENT
+            address.url, httpx_client_factory=client, max_sse_event_size=LARGEST_MESSAGE
         ) as streams:
             yield streams
         return
@@ -159,7 +156,7 @@ async def over_http(
         streamable_http_client(
             address.url,
             http_client=http,
-            max_sse_event_size=LARGEST_EVENT,
+            max_sse_event_size=LARGEST_MESSAGE,
             keep_open_on_network_error=True,
         ) as streams,
     ):

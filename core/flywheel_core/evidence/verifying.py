@@ -32,9 +32,20 @@ class Finding(Struct, frozen=True):
 
 def verify(git: Git, commits: Sequence[Commit], signers: Mapping[str, str] | None) -> list[Finding]:
     """Judge these commits. With `signers`, only their evidence counts. This blocks."""
-    notes = Notes(git)
+    return judge(commits, notes_for(git, commits), signers)
+
+
+def notes_for(git: Git, commits: Sequence[Commit]) -> Mapping[str, Note]:
+    """Read these commits' notes, by tree. If one has none, read all: it may have been rebased."""
+    notes, trees = Notes(git), {commit.tree for commit in commits}
+    return notes.read(trees if trees.issubset(notes.trees) else notes.trees)
+
+
+def judge(
+    commits: Sequence[Commit], found: Mapping[str, Note], signers: Mapping[str, str] | None
+) -> list[Finding]:
+    """Judge commits by the notes that `notes_for` found."""
     trees = {commit.tree for commit in commits}
-    found = notes.read(trees if trees.issubset(notes.trees) else notes.trees)
     checked_as = {
         signed.statement.predicate.authorship: tree
         for tree, note in found.items()

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from flywheel_core.model.errors import ToolError
 from flywheel_core.project.gitignore import Matcher, gitignore_matcher, read_rules
+from flywheel_core.storage.home import list_folder
 from flywheel_core.util.text import json_safe
 
 if TYPE_CHECKING:
@@ -83,7 +84,7 @@ def _present(folder: Path, known: set[str], env: Mapping[str, str], links: bool)
     pending = [""]
     while pending:
         under = pending.pop()
-        for entry in _entries(os.path.join(folder, under)):
+        for entry in list_folder(os.path.join(folder, under)):
             name = under + entry.name
             if not entry.is_dir(follow_symlinks=False):
                 if name in known and _wanted(entry, links):
@@ -103,7 +104,7 @@ def _walk(folder: Path, inherited: _Ignores, links: bool) -> Iterator[str]:
     pending = [("", inherited)]
     while pending:
         under, ignores = pending.pop()
-        entries = _entries(base + under)
+        entries = list_folder(base + under)
         if any(entry.name == ".gitignore" for entry in entries):
             ignores = _with_own(base + under, ignores)
         for entry in entries:
@@ -147,11 +148,3 @@ def _wanted(entry: os.DirEntry[str], links: bool) -> bool:
 
 def _full(folder: Path) -> str:
     return prefix(folder.as_posix())
-
-
-def _entries(folder: str) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as entries:
-            return list(entries)
-    except OSError:
-        return []

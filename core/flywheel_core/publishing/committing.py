@@ -15,6 +15,7 @@ from flywheel_core.model import entries as e
 from flywheel_core.model.errors import FlywheelError
 from flywheel_core.model.questions import Choice, Question
 from flywheel_core.publishing.attesting import attest, other_sessions
+from flywheel_core.publishing.consent import require_a_yes
 from flywheel_core.publishing.message import drafted_message
 from flywheel_core.publishing.staging import Staged, stage, update_users_index
 from flywheel_core.publishing.tree_checks import TreeVerdict, check_tree
@@ -31,6 +32,7 @@ _UNDER_WAY = {
     "rebase-apply": "rebase",
 }
 _HOOK_SETTINGS = (".pre-commit-config.yaml", "lefthook.yml", ".lefthook.yml", ".husky")
+_CHOICES = (Choice("yes", "Yes", "y"), Choice("no", "No, do not commit", "n"))
 _NOTHING = "Nothing was committed."
 _ENTANGLED = "Changes that may be yours cannot be told from the session's in"
 
@@ -106,7 +108,7 @@ class Committer:
 
     async def _settle_whose(self, entangled: Sequence[str], why: str = _ENTANGLED) -> None:
         if entangled and not self._options.with_mine:
-            await self._require_a_yes(
+            await self._confirm(
                 "Commit these files whole?",
                 f"{why} {few(entangled, 10)}.",
                 "--with-mine commits them whole.",
@@ -124,7 +126,7 @@ class Committer:
         }
         places = (hooks, *_HOOK_SETTINGS)
         if own := sorted(p for p in touched if any(p == at or is_under(p, at) for at in places)):
-            await self._require_a_yes(
+            await self._confirm(
                 "Run git hooks that this session changed?",
                 f"Git's hooks run as you, with no sandbox, and the session changed {few(own)}.",
                 "Commit at a terminal, or with git itself.",
@@ -143,17 +145,14 @@ class Committer:
                 "--mode edit runs them."
             )
         if verdict.evidence.verdict == "failing":
-            await self._require_a_yes(
+            await self._confirm(
                 "Commit although a check fails?", verdict.evidence.line, "Fix that first."
             )
         return verdict
 
-    async def _require_a_yes(self, title: str, why: str, otherwise: str) -> None:
-        if not self._controller.takes_questions:
-            raise FlywheelError(f"{why} {_NOTHING} {otherwise}")
-        choices = (Choice("yes", "Yes", "y"), Choice("no", "No, do not commit", "n"))
-        if (await self._controller.ask(Question("confirm", title, choices, why))).choice != "yes":
-            raise FlywheelError(_NOTHING)
+    async def _confirm(self, title: str, why: str, otherwise: str) -> None:
+        question = Question("confirm", title, _CHOICES, why)
+        await require_a_yes(self._controller, question, _NOTHING, otherwise)
 
     async def _run_git(
         self, head: str | None, index: Path, message: str, staged: Staged, verdict: TreeVerdict

@@ -5,15 +5,17 @@ from collections.abc import Sequence
 
 from flywheel_core.config.programs import find_program
 from flywheel_core.controller.controller import Controller
-from flywheel_core.evidence.notes import Notes, list_commits
-from flywheel_core.evidence.verifying import Finding, verify
+from flywheel_core.evidence.notes import list_commits
+from flywheel_core.evidence.verifying import Finding, judge, notes_for
 from flywheel_core.evidence.wording import fenced, table
 from flywheel_core.model.errors import ConfigError, FlywheelError
 from flywheel_core.model.questions import Choice, Question
+from flywheel_core.publishing.consent import require_a_yes
 from flywheel_core.publishing.sharing import default_remote, push_evidence
 from flywheel_core.publishing.user_git import UserGit, at_terminal
 from flywheel_core.util.text import clip, json_safe, one_line, plural
 
+_CHOICES = (Choice("yes", "Send it", "y"), Choice("no", "Do not send it", "n"))
 _MOST_MESSAGES = 15_000
 """Characters. With a full table, the body stays within GitHub's 65,536."""
 
@@ -33,16 +35,19 @@ async def open_pull_request(controller: Controller, base: str, yes: bool) -> str
         raise ConfigError(f"{remote} has no branch {base} that is known here. Try `!git fetch`.")
     if not (commits := await asyncio.to_thread(list_commits, git.safe, f"{start}..HEAD")):
         raise ConfigError(f"{branch} has no commit that {base} lacks. /commit makes one.")
-    findings = await asyncio.to_thread(verify, git.safe, commits, None)
+    notes = await asyncio.to_thread(notes_for, git.safe, commits)
+    findings = await asyncio.to_thread(judge, commits, notes, None)
     title = conversation.masker.mask(one_line(commits[0].subject, 200))
     body = conversation.masker.mask(await _body(git, start, findings))
     has_gh = find_program("gh", git.env) is not None
-    notes = await asyncio.to_thread(Notes(git.safe).read, [commit.tree for commit in commits])
-    has_requests = any(s.statement.predicate.requests for n in notes.values() for s in n.signed)
+    own = (notes[commit.tree] for commit in commits if commit.tree in notes)
+    has_requests = any(s.statement.predicate.requests for note in own for s in note.signed)
     carried = "evidence that holds your requests" if has_requests else "the evidence"
     what = f"Push {plural(len(commits), 'commit')} of {branch} to {remote}, with {carried}"
     what += f", and open a pull request into {base}" * has_gh
-    await _require_a_yes(controller, f"{what}?", f"Title: {title}\n\n{body}", yes)
+    if not yes:
+        question = Question("confirm", f"{what}?", _CHOICES, body=f"Title: {title}\n\n{body}")
+        await require_a_yes(controller, question, "Nothing was sent.", "/pr --yes sends it.")
 
     async def push() -> None:
         await push_evidence(git, remote)  # First, so that the branch's CI finds it.
@@ -80,13 +85,3 @@ async def _body(git: UserGit, start: str, findings: Sequence[Finding]) -> str:
     checking = f"flywheel evidence fetch\nflywheel evidence verify --rerun {start[:12]}..HEAD"
     parts = (fenced(messages), "### Evidence", table(findings), "To check it:", fenced(checking))
     return "\n\n".join(parts)
-
-
-async def _require_a_yes(controller: Controller, title: str, shown: str, yes: bool) -> None:
-    if yes:
-        return
-    if not controller.takes_questions:
-        raise FlywheelError(f"{title}\n\n{shown}\n\nNothing was sent. /pr --yes sends it.")
-    choices = (Choice("yes", "Send it", "y"), Choice("no", "Do not send it", "n"))
-    if (await controller.ask(Question("confirm", title, choices, body=shown))).choice != "yes":
-        raise FlywheelError("Nothing was sent.")

@@ -110,30 +110,16 @@ def _changes(session: Saved) -> Iterator[tuple[e.Entry, WriteOrigin, float | Non
                 request = _ERASED
             case None if entry.kind == "reply":
                 model, approvals = _ERASED, {}
-            case e.FilesChanged(author=author) if author and entry.seq not in skipped:
-                who = one_line(f"{author.model} as the subagent {author.name}")
-                approval = one_line(author.approval, 200)
-                yield (
-                    entry,
-                    WriteOrigin(
-                        request=request,
-                        model=who,
-                        approval=approval,
-                        session=session.id,
-                        entry=entry.seq,
-                    ),
-                    git_ran_at,
-                )
             case payload if entry.kind == "changes" and entry.seq not in skipped:
-                approval = approvals.get(getattr(payload, "call_id", None), _ERASED)
-                yield (
-                    entry,
-                    WriteOrigin(
-                        request=request,
-                        model=model,
-                        approval=approval,
-                        session=session.id,
-                        entry=entry.seq,
-                    ),
-                    git_ran_at,
+                who, approval = model, approvals.get(getattr(payload, "call_id", None), _ERASED)
+                if isinstance(payload, e.FilesChanged) and (author := payload.author):
+                    who = one_line(f"{author.model} as the subagent {author.name}")
+                    approval = one_line(author.approval, 200)
+                origin = WriteOrigin(
+                    request=request,
+                    model=who,
+                    approval=approval,
+                    session=session.id,
+                    entry=entry.seq,
                 )
+                yield entry, origin, git_ran_at

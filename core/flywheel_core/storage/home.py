@@ -56,6 +56,15 @@ def open_regular(path: Path) -> BinaryIO:
     return path.open("rb")
 
 
+def list_folder(folder: str) -> list[os.DirEntry[str]]:
+    """List a folder. One that is missing or cannot be read is empty."""
+    try:
+        with os.scandir(folder) as entries:
+            return list(entries)
+    except OSError:
+        return []
+
+
 def read_small(path: Path) -> bytes:
     """Read a whole file that should be only a few lines long. Raises OSError."""
     with open_regular(path) as file:

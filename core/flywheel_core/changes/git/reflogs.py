@@ -3,8 +3,8 @@
 import time
 
 from flywheel_core.changes.diff.lines import split_lines
-from flywheel_core.changes.draft import Draft
 from flywheel_core.changes.git.layout import split
+from flywheel_core.changes.git.tables import TableDraft
 from flywheel_core.model.changes import FileChange
 from flywheel_core.util.patterns import regex
 
@@ -29,7 +29,7 @@ def entries(content: bytes | None) -> list[bytes]:
     return split_lines(content or b"")
 
 
-def added_by(draft: Draft, change: FileChange | None) -> list[bytes]:
+def added_by(draft: TableDraft, change: FileChange | None) -> list[bytes]:
     """Return the reflog entries that `change` added."""
     if change is None:
         return []
@@ -42,7 +42,7 @@ def commits_made(added: list[bytes]) -> list[str]:
     return [commit_in(entry) for entry in added if not _MAKES_NO_COMMIT.search(entry)]
 
 
-def bring_back(draft: Draft, change: FileChange) -> None:
+def bring_back(draft: TableDraft, change: FileChange) -> None:
     """Put the entries that `change` removed before the present ones."""
     now = entries(draft.read(change.path))
     known = {*now, *entries(draft.saved(change.after))}
@@ -50,21 +50,23 @@ def bring_back(draft: Draft, change: FileChange) -> None:
         draft.write(change.path, b"".join(sorted(lost + now, key=_time)))
 
 
-def note_move(draft: Draft, log: str, old: str | None, new: str | None) -> None:
+def note_move(draft: TableDraft, log: str, old: str | None, new: str | None) -> None:
     """Add a reflog entry which says that undo moved the ref."""
     if new and old != new and (content := draft.read(log)) is not None:
         about = f"Flywheel <> {int(time.time())} +0000\treset: moved by undo"
         draft.write(log, content + f"{old or '0' * len(new)} {new} {about}\n".encode())
 
 
-def set_aside(draft: Draft, folder: str, removed: list[bytes]) -> None:
+def set_aside(draft: TableDraft, folder: str, removed: list[bytes]) -> None:
     """Append removed reflog entries to a separate file, so that they are not lost."""
     if removed:
         path = f"{folder}/{UNDONE}"
         draft.write(path, (draft.read(path) or b"") + b"".join(removed))
 
 
-def restore_stashes(draft: Draft, change: FileChange, folder: str, drop_new: bool) -> str | None:
+def restore_stashes(
+    draft: TableDraft, change: FileChange, folder: str, drop_new: bool
+) -> str | None:
     """Put back the stashes that `change` dropped, and drop its own. Returns the newest left."""
     before, after, now = (
         {commit_in(entry): entry for entry in entries(content)}

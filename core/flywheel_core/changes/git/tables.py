@@ -20,11 +20,11 @@ _PLACEHOLDER = "ref: refs/heads/.invalid"
 """What the HEAD file holds in this format."""
 
 
-class TableDraft(Draft):
-    """Another view of a draft, in which the refs and reflogs of a reftable are files."""
+class TableDraft:
+    """Wraps a draft, so that the refs and reflogs of a reftable are read and written as files."""
 
     def __init__(self, draft: Draft) -> None:
-        super().__init__(draft.site, draft.cursor)
+        self.site, self.cursor = draft.site, draft.cursor
         self._real = draft
         self._stacks: dict[str, Stack] = {}
         self._written: dict[str, dict[str, bytes | None]] = {}

@@ -30,7 +30,7 @@ from flywheel_core.gate.shell.commands import Script, read_script
 from flywheel_core.gate.shell.syntax import TooComplex
 from flywheel_core.model.actions import WRITE_RULES, Action
 from flywheel_core.project.project import Project, common_git_folder, git_folder
-from flywheel_core.storage.home import user_folder
+from flywheel_core.storage.home import list_folder, user_folder
 from flywheel_core.storage.jsonc import Document, read_document
 from flywheel_core.tools.catalog import facts_of
 from flywheel_core.util.text import json_safe, native, one_line
@@ -191,7 +191,7 @@ class Rules(Struct, frozen=True, dict=True):
         while todo:
             folder = todo.pop()
             prefix = f"{project.name(Path(folder))}/".removeprefix("./")
-            for entry in _entries(folder):
+            for entry in list_folder(folder):
                 if matcher.match(prefix + json_safe(entry.name)):
                     found.append(entry.path)
                 elif entry.name != ".git" and entry.is_dir(follow_symlinks=False):
@@ -349,11 +349,3 @@ def _opens_the_sandbox(rule: Rule) -> bool:
     """An "always" answer and the first run's offer were given for commands in the sandbox."""
     written_by_user = rule.from_home and not rule.for_project and rule.text not in FIRST_RUN
     return written_by_user and rule.tool != "*" and _names_a_program(rule)
-
-
-def _entries(folder: str) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as entries:
-            return list(entries)
-    except OSError:
-        return []

@@ -8,13 +8,13 @@ from msgspec.structs import replace
 
 from flywheel_core.config.settings import Settings
 from flywheel_core.context.usage import total
+from flywheel_core.model.delegated import Spent
 from flywheel_core.model.errors import ConfigError, FlywheelError
 from flywheel_core.model.messages import ModelInfo, Usage
 from flywheel_core.project.project import Project
 from flywheel_core.providers.connect import connect
 from flywheel_core.providers.live_check import REPLY_TOKENS, REQUESTS, Finding, LiveCheck
-from flywheel_core.providers.lookup import FactCache
-from flywheel_core.providers.prices import estimate
+from flywheel_core.providers.prices import pricer
 from flywheel_core.secrets.keys import Keys
 from flywheel_core.util.text import escape_controls, plural
 
@@ -26,7 +26,7 @@ async def live_findings(
     settings = replace(
         settings, enable_extended_thinking=True, enable_prompt_cache=True, max_tokens=REPLY_TOKENS
     )
-    cache, private = FactCache(home), (project.root, *project.extra, home)
+    private = (project.root, *project.extra, home)
     try:
         model = await connect(settings, env, Keys(home, env), private, home, look_up=True)
     except FlywheelError as error:
@@ -34,10 +34,7 @@ async def live_findings(
     info, check = model.info, LiveCheck(model)
 
     def price(usage: Usage) -> float | None:
-        if info.local or info.scripted:
-            return 0.0
-        name = info.backend, info.model
-        return estimate(*name, usage, settings, cache.listed(*name))
+        return pricer(settings, home)(Spent(info.backend, info.model, usage, info.local))
 
     try:
         _announce(info, check.most, price(check.most), settings.max_cost)

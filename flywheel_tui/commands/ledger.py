@@ -6,7 +6,6 @@ import difflib
 import os
 import re
 import sys
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -181,14 +180,12 @@ def _trajectory(
 ) -> bytes:
     """Return a session in ATIF, and write its images to a folder beside `output`."""
     from flywheel_core.config.loader import load_settings
-    from flywheel_core.providers.lookup import FactCache
     from flywheel_core.providers.prices import pricer
     from flywheel_core.reports import atif
 
     settings = load_settings({}, root, home, os.environ).settings
     folder = f"{json_safe(Path(output).stem)}-images" if output else None
-    price = pricer(settings, cache(FactCache(home).listed))
-    exporter = atif.Exporter(home, masker.mask_data, price, folder)
+    exporter = atif.Exporter(home, masker.mask_data, pricer(settings, home), folder)
     data = atif.encode(exporter.trajectory(session_id))
     for name, image in exporter.images.items():
         path = Path(output or "").parent / native(name)

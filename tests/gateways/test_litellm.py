@@ -25,7 +25,7 @@ PASSED_ON = {
     "anthropic": EVERYTHING,
     "bedrock": EVERYTHING,
     "responses": {"image", "cache"},  # The proxy streams no signature to send back.
-    "gemini": set(),  # The proxy drops images and thoughts.
+    "gemini": set(),  # The proxy reads no `inlineData`, no `parts` of a result, and no thoughts.
 }
 
 pytestmark = pytest.mark.timeout(400)
@@ -87,7 +87,8 @@ def gateway(tmp_path_factory):
         relay.sent, relay.proxy_port = [], 4000
         threading.Thread(target=relay.serve_forever, daemon=True).start()
         (folder / "config.yaml").write_text(json.dumps(configuration(upstream)))
-        command = [PROGRAM, "--config=config.yaml", "--host=127.0.0.1", "--port=4000"]
+        python = PROGRAM.with_name("python")  # Its first line may name a checkout that is gone.
+        command = [python, PROGRAM, "--config=config.yaml", "--host=127.0.0.1", "--port=4000"]
         with subprocess.Popen([*command, "--telemetry=False"], cwd=folder, env=env) as proxy:
             try:
                 while not listening(relay.proxy_port):

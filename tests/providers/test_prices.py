@@ -2,14 +2,27 @@ import pytest
 
 from flywheel_core.config.nested import Price
 from flywheel_core.config.settings import Settings
+from flywheel_core.model.delegated import Spent
 from flywheel_core.model.messages import Usage
+from flywheel_core.providers import prices
 from flywheel_core.providers.catalog import BACKENDS
 from flywheel_core.providers.facts import Facts, Rates
-from flywheel_core.providers.prices import catalog_facts, estimate
+from flywheel_core.providers.lookup import catalog_facts
 
 pytestmark = pytest.mark.xdist_group("sdks")  # The table takes a second to load.
 
 USAGE = Usage(input=100_000, output=10_000, cached=40_000)
+
+
+def estimate(backend, model, usage, settings, listed=None, local=False):
+    return prices.estimate(Spent(backend, model, usage, local), settings, listed)
+
+
+def test_a_model_on_loopback_is_free_unless_the_user_or_the_server_gives_a_cost():
+    assert estimate("openai", "gpt-4o", USAGE, Settings(), local=True) == 0
+    assert estimate("openai", "gpt-4o", Usage(5, 5, cost=0.25), Settings(), local=True) == 0.25
+    own = Settings(prices={"gpt-4o": Price(10, 100)})
+    assert estimate("openai", "gpt-4o", USAGE, own, local=True) == pytest.approx(2)
 
 
 def test_the_users_price_comes_first():

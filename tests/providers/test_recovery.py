@@ -57,14 +57,21 @@ def nonsense(chance):
     return fail(chance.choice([400, 400, 415, 422]), words)
 
 
-def refusing(server, shows, chance):
-    server.refuses = lambda body: shows(json.dumps(body)) and nonsense(chance)
+def in_a_200(chance):
+    return raw(sse({"error": {"message": "zzz", "code": chance.choice(["qq", 20015, None])}}))
+
+
+def refusing(server, shows, chance, refusal=nonsense):
+    server.refuses = lambda body: shows(json.dumps(body)) and refusal(chance)
 
 
 @pytest.mark.parametrize("feature", FEATURES)
-@pytest.mark.parametrize("wire", WIRES)
+@pytest.mark.parametrize(
+    ("wire", "refusal"),
+    [*((wire, nonsense) for wire in WIRES), ("chat", in_a_200), ("anthropic", in_a_200)],
+)
 async def test_one_refused_feature_in_unknown_words_costs_at_most_six_requests(
-    wire, feature, server
+    wire, refusal, feature, server
 ):
     if (wire, feature) == ("gemini", "ids"):
         feature = "order"  # Gemini is sent only the ids that it made itself.
@@ -82,7 +89,7 @@ async def test_one_refused_feature_in_unknown_words_costs_at_most_six_requests(
                 server.add(reply("", chance.sample(CALLS, chance.randint(1, 2)), THOUGHT))
                 await conversation.step(first, images=(IMAGE,))
             conversation.say("And then?")
-            refusing(server, shows, chance)
+            refusing(server, shows, chance, refusal)
             model, before = chance.choice([first, resumed]), len(server.requests)
             for _ in range(6):
                 server.add(reply("An answer.", thinking=THOUGHT))
@@ -91,7 +98,19 @@ async def test_one_refused_feature_in_unknown_words_costs_at_most_six_requests(
         assert 1 <= len(server.requests) - before - 6 <= 6, server.rejections
         kept = set(conversation.adapted.kept)
         assert kept and kept <= remedies and not conversation.adapted.unproven
-        assert server.rejections[0] in conversation.streamed(Notice)
+        said = "zzz" if refusal is in_a_200 else server.rejections[0]
+        assert said in conversation.streamed(Notice)
+
+
+@pytest.mark.parametrize("failures", [1, 2, 3, 12])
+async def test_an_outage_in_unknown_words_is_waited_out_and_leaves_no_change(failures, server):
+    server.add(*[in_a_200(random.Random(1))] * failures, *[say("Here.")] * 6)
+    conversation = Conversation(Text("Look."), IMAGE)
+    async with connected(**speaking("chat", server)) as model:
+        for _ in range(6):
+            await conversation.step(model)
+            conversation.say("More.")
+    assert not conversation.adapted.kept and len(conversation.published(Retrying)) == failures
 
 
 @pytest.mark.parametrize(

@@ -131,3 +131,36 @@ async def test_effort_changes_in_a_session(agent):
     assert [sent.get("reasoning_effort") for sent in agent.server.requests] == ["low", "high", None]
     recorded = agent.payloads(result.session_id, "harness_config")
     assert [each["settings"]["effort"] for each in recorded] == ["low", "high", None]
+
+
+async def test_a_summary_models_adaptation_is_recorded_and_changes_no_other_request(agent):
+    refused = fail(400, "No temperature here")
+    agent.server.refuses = lambda body: (
+        body["model"] == "spare" and "temperature" in body and refused
+    )
+    agent.server.add(say("One. " * 2000), say("Two."), say("Notes."), say("Three."))
+    flags = {"summary_model": "spare", "temperature": 0.5, "compact_budget": 8000}
+    async with agent.session(**flags) as (session, _):
+        for text in ("First", "Second", "/compact", "Third"):
+            result = await session.submit(text)
+    [entry] = agent.payloads(result.session_id, "adaptation")
+    assert (entry["model"], entry["adaptations"]["kept"]) == ("spare", ["no_temperature"])
+    assert entry["aside"] and "temperature" in agent.server.requests[-1]
+
+
+@pytest.mark.parametrize("share", [0.8, 0.2])
+async def test_a_size_refused_in_unknown_words_costs_at_most_six_more_requests(share, agent):
+    server = agent.server
+    server.add(*[say("Words. " * 1500)] * 30)
+    async with agent.session(temperature=0.5, seed=1, compact_budget=90_000) as (session, _):
+        for _ in range(20):
+            await session.submit("Talk")
+        most, before = len(agent.sent()) * share, len(server.requests)
+        server.refuses = lambda body: (
+            "<transcript>" not in (sent := json.dumps(body))
+            and len(sent) > most
+            and fail(400, "zz")
+        )
+        assert (await session.submit("More")).status == "done"
+    sent = [body for body in server.requests[before:] if "<transcript>" not in json.dumps(body)]
+    assert 1 < len(sent) <= 7

@@ -12,6 +12,8 @@ from flywheel_core.model.events import Event, Notice, Retrying, TextDelta, Think
 from flywheel_core.model.messages import Completion, Request, Text, has_images
 
 _OVERFLOW_TRIES = 3
+_GUESSED_TRIES = 2
+"""Compactions when size is only a guess. The last one leaves only a short history."""
 _PLAUSIBLY_TOO_LARGE = 4000
 """The tokens of history from which size may be the cause of a refusal that names none."""
 
@@ -59,7 +61,7 @@ async def _complete(conversation: Conversation, streamed: list[str]) -> tuple[Co
     shrinking = _Shrinking(conversation)
     while True:
         streamed.clear()
-        request = _request(conversation, shrinking.last_resort)
+        request = shrinking.request()
         try:
             with conversation.activity("Thinking"):
                 return await conversation.client.reply(request, publish), abandoned
@@ -72,12 +74,6 @@ async def _complete(conversation: Conversation, streamed: list[str]) -> tuple[Co
             await shrinking.after(error, request)
 
 
-def _request(conversation: Conversation, last_resort: bool) -> Request:
-    prefix, history, info = conversation.prefix, conversation.state.messages, conversation.model
-    adapted = history.adaptations(info.backend, info.model)
-    return Request(prefix.system, history.messages, prefix.specs, adapted, info.label, last_resort)
-
-
 class _Shrinking:
     """Makes one request smaller each time that it is refused, if its size may be the cause."""
 
@@ -85,19 +81,33 @@ class _Shrinking:
         self._conversation, self._compactions = conversation, 0
         self._unexplained: ModelError | None = None
         """A refusal that named no cause, so that size is only a guess."""
-        self.last_resort = False
+        self._last_resort = False
+
+    def request(self) -> Request:
+        """Build the request for the conversation as it now stands."""
+        prefix, info = self._conversation.prefix, self._conversation.model
+        history = self._conversation.state.messages
+        return Request(
+            prefix.system,
+            history.messages,
+            prefix.specs,
+            history.adaptations(info.backend, info.model),
+            info.label,
+            "none" if self._unexplained else "short" if self._may_be_too_large() else "full",
+            self._last_resort,
+        )
 
     async def after(self, error: ModelError, request: Request) -> None:
         """Make the next request smaller, or raise the error to show."""
         if error.fault == "rejected" and self._may_be_too_large():
             self._unexplained = self._unexplained or error
-        elif error.fault != "overflow" or self.last_resort:
+        elif error.fault != "overflow" or self._last_resort:
             raise self._given_up(error)
         if await self._compact():
             return
         if self._unexplained or not any(map(has_images, request.messages)):
             raise self._given_up(error)
-        self.last_resort = True
+        self._last_resort = True
 
     def _given_up(self, error: ModelError) -> ModelError:
         if self._unexplained:
@@ -114,10 +124,14 @@ class _Shrinking:
         """Compact the history to below the size that was refused. False if that cannot be done."""
         conversation = self._conversation
         self._compactions += 1
-        if self._compactions > _OVERFLOW_TRIES or not conversation.window.limit:
+        most = _GUESSED_TRIES if self._unexplained else _OVERFLOW_TRIES
+        if self._compactions > most or not conversation.window.limit:
             return False
+        budget = conversation.window.overflowed()
+        if self._unexplained and self._compactions == most:
+            budget = min(budget, _PLAUSIBLY_TOO_LARGE * 2)
         try:
-            done = await compact(conversation, conversation.window.overflowed(), forced=True)
+            done = await compact(conversation, budget, forced=True)
         except ModelError:
             if not self._unexplained:
                 raise

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from flywheel_core.agent.aside import ask_aside
 from flywheel_core.context import prompt
 from flywheel_core.context.messages import HistoryItem
 from flywheel_core.model.entries import Compacted
 from flywheel_core.model.errors import ModelError
-from flywheel_core.model.events import Event, Notice, Retrying
+from flywheel_core.model.events import Notice
 from flywheel_core.model.messages import (
     Completion,
     Message,
     ModelInfo,
-    Request,
     Text,
     ToolCall,
     ToolMessage,
@@ -131,10 +131,6 @@ def _boundary(items: list[HistoryItem], room: int) -> int:
 async def _summarise(
     conversation: Conversation, old: list[HistoryItem], room: int, focus: str | None
 ) -> tuple[Completion, ModelInfo]:
-    def without_text(event: Event) -> None:
-        if isinstance(event, Retrying | Notice):
-            conversation.publish(event)
-
     system = prompt.SUMMARISE.format(words=min(1500, max(60, int(room * _SUMMARY * 0.6))))
     transcript = await asyncio.to_thread(lambda: "\n\n".join(_told(i.message) for i in old))
     ending = f"Write the notes now.{f' The user asks you to focus on: {focus}' if focus else ''}"
@@ -142,9 +138,7 @@ async def _summarise(
     while True:
         text = f"<transcript>\n{_fit(transcript, limit)}\n</transcript>\n{ending}"
         try:
-            return await conversation.client.summarise(
-                Request(system, (UserMessage((Text(text),)),)), without_text
-            )
+            return await ask_aside(conversation, system, text)
         except ModelError as error:
             if error.fault not in ("overflow", "rejected") or limit <= 2000:
                 raise

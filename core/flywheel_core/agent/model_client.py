@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from flywheel_core.config.settings import CONNECTION, Settings, taking_effect
+from flywheel_core.model.delegated import Spent
 from flywheel_core.model.errors import ConfigError, LimitReached, ModelError
 from flywheel_core.model.events import Event, Notice, Publish, Retrying, TextDelta, ThinkingDelta
 from flywheel_core.model.messages import Completion, ModelInfo, Request, Usage
@@ -243,13 +244,13 @@ class ModelClient:
     async def _own_reply(self, request: Request, publish: Publish, tries: int = 0) -> Completion:
         model = self._model
         assert model, "a turn connects first"
-        free = model.info.local or model.info.scripted
-        limit, spent = None if free else self._settings().max_cost, self._spent
-        if limit and spent.dollars is None:
+        limit, spent = self._settings().max_cost, self._spent
+        is_free = limit and model.info.local and await self._price(model.info, Usage(1, 1)) == 0
+        if limit and not is_free and spent.dollars is None:
             raise LimitReached(
                 "Stopped: a call reported no usage or cost, so --max-cost cannot be kept."
             )
-        if limit and spent.dollars and spent.dollars >= limit:
+        if limit and not is_free and spent.dollars and spent.dollars >= limit:
             raise LimitReached(
                 f"Stopped at an estimated ${spent.dollars:.4f}; --max-cost is ${limit:g}."
             )
@@ -257,20 +258,15 @@ class ModelClient:
             completion = await model.reply(request, publish, tries)
         finally:
             self._masker.learn(*model.secrets)  # A command or a cloud may have given a new key.
-        if limit:
-            price = await self._price(model.info, completion.usage) if completion.usage else None
+        if limit and (completion.usage or not is_free):
+            price = await self._price(model.info, completion.usage)
             spent.dollars = (
                 None if price is None or spent.dollars is None else spent.dollars + price
             )
         return completion
 
-    async def _price(self, info: ModelInfo, usage: Usage) -> float | None:
-        if info.local or info.scripted:
-            return 0.0
-        from flywheel_core.providers.lookup import FactCache
-        from flywheel_core.providers.prices import estimate
+    async def _price(self, info: ModelInfo, usage: Usage | None) -> float | None:
+        from flywheel_core.providers.prices import pricer
 
-        name, settings, cache = (info.backend, info.model), self._settings(), FactCache(self._home)
-        return await asyncio.to_thread(
-            lambda: estimate(*name, usage, settings, cache.listed(*name))
-        )
+        call = Spent(info.backend, info.model, usage, info.local)
+        return await asyncio.to_thread(pricer(self._settings(), self._home), call)

@@ -115,7 +115,7 @@ class MessageHistory:
                 self._reset(self.folded(payload.keep_from, payload.summary, payload.keeps_first))
                 if payload.summary is not None and not self._answered:
                     self._first_request = next(iter(self._current_request), None)
-            case e.Adapted():
+            case e.Adapted(aside=False):
                 self.adapted = payload
                 self._reset(self.items)
             case e.Erased():

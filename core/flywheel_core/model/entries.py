@@ -238,6 +238,8 @@ class Adapted(BasePayload, frozen=True, tag="adaptation"):
     backend: str
     model: str
     adaptations: Adaptations
+    aside: bool = False
+    """True if only one request for a summary or a commit message was changed."""
 
 
 class MessageDrafted(BasePayload, frozen=True, tag="commit_draft", kw_only=True):

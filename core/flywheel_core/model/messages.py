@@ -97,6 +97,11 @@ class Request(Struct, frozen=True):
     adapted: Adaptations = Adaptations()
     adapted_for: str = ""
     """The label of the model that needs `adapted`. A model that stands in for it does not."""
+    search: Literal["full", "short", "none"] = "full"
+    """How many other forms to try after a refusal in unknown words.
+
+    "short" leaves requests over for compaction, and "none" follows a search that found nothing.
+    """
     last_resort: bool = False
     """It is too large and cannot be compacted further, so its images may be left out."""
 

@@ -34,6 +34,8 @@ class Failure(ModelError):
         """The status and the server's message, fit to be shown."""
         self.repeats = False
         """Every try got this same internal error, so the request itself may be the cause."""
+        self.unexplained = False
+        """It came with HTTP 200 and names no known cause: a refusal, or an outage."""
 
     @property
     def is_bare_denial(self) -> bool:
@@ -70,6 +72,9 @@ _ECHO = regex(r"""(?s)([,{] ?\\*['"]input\\*['"]:|input_value=).*""")
 """Where a validation error begins to quote the request, whose words say nothing of the cause."""
 _THROTTLED = regex(r"rate.?limit|throttl|resource_exhausted|too many (requests|tokens)")
 _OVERLOADED = regex(r"overloaded|serviceunavailable|at capacity|insufficient_system_resource")
+_OUTAGE = regex(
+    r"(server|api|network|stream).?error|internal|timed?.?out|unavailable|try again|retry"
+)
 _RETIRED = regex(r"model.{0,80}(decommissioned|retired|end of (its )?life|been deprecated)")
 _NO_MODEL = regex(r"model_not_found|model identifier is invalid|not a valid model|not_found_e")
 _INVALID = regex(r"invalid_(request|argument|encrypted)|validationexception|'code': '\w*image")
@@ -108,8 +113,8 @@ def refusal(status: int | None, body: Any, headers: Mapping[str, str] | None = N
     if isinstance(metadata, dict) and metadata.get("raw"):  # The cause, behind OpenRouter.
         message += f": {metadata['raw']}"
     said = f"{str(error)[:4000]} {headers.get('x-amzn-errortype', '')}".lower()
-    if status is None and isinstance(details.get("code"), int):
-        status = details["code"]
+    if status is None and details.get("code") in range(300, 600):
+        status = int(details["code"])
     labels = {name: details[name] for name in ("type", "code") if name in details}
     fault = _fault(status, _ECHO.sub(lambda _: str(labels).lower(), said))
     retry = fault in ("rate_limit", "overloaded", "server")
@@ -118,7 +123,10 @@ def refusal(status: int | None, body: Any, headers: Mapping[str, str] | None = N
     quoted = ": ".join(filter(None, [f"HTTP {status}" if status else "", one_line(message, 400)]))
     what = "The server denied access" if (fault, status) == ("auth", 403) else _CAUSES[fault]
     cause, wait = f"{what} ({quoted}).", _wait(headers, said)
-    return Failure(fault, cause, retry=retry, wait=wait, said=said, status=status, quoted=quoted)
+    failure = Failure(fault, cause, retry=retry, wait=wait, said=said, status=status, quoted=quoted)
+    if (fault, status) == ("server", None):
+        failure.unexplained = not (_OUTAGE.search(said) or UNPARSED_CALL.search(said))
+    return failure
 
 
 def _fault(status: int | None, said: str) -> ModelFault:

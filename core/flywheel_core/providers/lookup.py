@@ -4,7 +4,9 @@ import asyncio
 import hashlib
 import time
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 import msgspec
@@ -14,10 +16,14 @@ from flywheel_core.config.settings import Settings
 from flywheel_core.providers.catalog import Backend
 from flywheel_core.providers.facts import Facts, listed_facts
 from flywheel_core.providers.failures import Failure
-from flywheel_core.providers.prices import catalog_facts
 from flywheel_core.providers.server import MISSHAPEN, ModelServer
 from flywheel_core.storage.home import read_small, write_private
 
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo
+
+_LOWEST_PRICE_STEP = 100_000
+"""Compacting to stay below a lower step would lose more work than it saves money."""
 LISTING_SECONDS = 5.0
 _HOUR, _WEEK = 3600, 7 * 86_400
 
@@ -105,3 +111,28 @@ async def _listed(server: ModelServer, model: str) -> Facts:
         profile = await server.look_up(f"{profiles}/{quote(model, safe='')}")
         return Facts(base=profile["models"][0]["modelArn"].rpartition("/")[2])
     return Facts()  # The clouds list names and nothing else.
+
+
+def catalog_facts(row: Backend, model: str) -> Facts:
+    """Return the model's window and price step: at this provider, or else at its maker."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    catalog, name = get_snapshot(), model.rpartition("/")[2].lower()
+    facts = Facts()
+    for reference, price_list in ((model, row.price_list), (name, None)):
+        with suppress(LookupError):
+            facts |= _catalogued(catalog.find_provider_model(reference, None, price_list, None)[1])
+        if facts.window:
+            return facts
+    # A maker of open models is often not in the catalog, but those who host them are.
+    hosted = (each for host in catalog.providers for each in host.models)
+    same = (each for each in hosted if each.id.rpartition("/")[2].lower() == name)
+    windows = filter(None, (each.context_window for each in same))
+    return facts | Facts(window=min(windows, default=None))
+
+
+def _catalogued(model: "ModelInfo") -> Facts:
+    price = getattr(model.get_prices(datetime.now(UTC)), "input_mtok", None)
+    steps = (tier.start for tier in getattr(price, "tiers", ()))
+    step = min((start for start in steps if start >= _LOWEST_PRICE_STEP), default=None)
+    return Facts(window=model.context_window, price_step=step)

@@ -8,7 +8,7 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from flywheel_core.model.errors import ModelError, ModelFault
-from flywheel_core.model.events import Event, Notice, Publish, Retrying, TextDelta, ThinkingDelta
+from flywheel_core.model.events import Notice, Publish
 from flywheel_core.model.messages import (
     Adaptations,
     AssistantMessage,
@@ -23,8 +23,9 @@ from flywheel_core.providers.facts import efforts_left
 from flywheel_core.providers.failures import UNPARSED_CALL, Failure
 from flywheel_core.providers.history import Repair, after_reset
 from flywheel_core.providers.recovery import REMEDIES, Recovery, effects, quirks_of
-from flywheel_core.providers.retry import retrying, unattended
+from flywheel_core.providers.retry import unattended
 from flywheel_core.providers.schema_calls import JsonWatcher, as_json, reply_schema
+from flywheel_core.providers.sending import Sending
 from flywheel_core.providers.wires.base import Profile
 from flywheel_core.providers.wires.text_calls import CallWatcher, as_text
 
@@ -118,42 +119,32 @@ class Model:
         start = request.adapted
         if new := tuple(name for name in self._lacks.kept if name not in start.kept):
             start = replace(start, kept=start.kept + new, reason=start.reason or self._lacks.reason)
-        begun, last = False, ""
-
-        def watched(event: Event) -> None:
-            nonlocal begun
-            begun = isinstance(event, TextDelta | ThinkingDelta)
-            publish(event)
-
-        async def attempt(adapted: Adaptations) -> Completion:
-            nonlocal last
-            if begun:  # The refusal came in the middle of a reply, which is void.
-                watched(Retrying(2, None, 0, last))
-            sent = request if adapted == request.adapted else after_reset(request)
-            try:
-                return await self._attempt(sent, adapted, watched)
-            except Failure as failure:
-                last = str(failure)
-                failure.retry = failure.retry and not recovery.has_remedy(failure)
-                raise
-
-        async def send(adapted: Adaptations, patient: bool) -> Completion:
-            if not patient:
-                return await attempt(adapted)
-            endless = self._endless and not tries
-            return await retrying(lambda: attempt(adapted), watched, endless, tries)
+        sending = Sending(
+            lambda adapted, publish: self._attempt(
+                request if adapted == request.adapted else after_reset(request), adapted, publish
+            ),
+            publish,
+            self._endless and not tries,
+            tries,
+        )
 
         def encode(adapted: Adaptations, reset: bool) -> object:
             sent = after_reset(request) if reset else request
             return self._source.encode(*self._prepared(sent, adapted))
 
-        recovery = Recovery(start, send, encode)
+        recovery = Recovery(start, sending.send, encode)
+        sending.has_remedy = recovery.has_remedy
         answered_before = any(
             isinstance(each, AssistantMessage) and each.model == self.info.model
             for each in request.messages
         )
         try:
-            completion, adapted = await recovery.run(request.last_resort, answered_before)
+            try:
+                completion, adapted = await recovery.run(request, answered_before)
+            except Failure as failure:
+                if not (failure.unexplained and failure.fault == "rejected"):
+                    raise
+                completion, adapted = await sending.wait_out(start), start
         except Failure as failure:
             raise explained(failure, self._advice) from None
         log.debug("%s stopped with %s, %s", self.info.label, completion.stop, completion.usage)

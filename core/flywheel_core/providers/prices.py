@@ -1,43 +1,46 @@
-"""What a call cost, and what the catalog that genai-prices bundles says of a model.
+"""What a call cost.
 
-The catalog takes a third of a second to load, so call these in a thread. It is never updated over
-the network.
+The catalog that genai-prices bundles takes a third of a second to load, so price calls in a thread.
+It is never updated over the network.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING
+from functools import cache
+from pathlib import Path
 
 from flywheel_core.config.settings import Settings
 from flywheel_core.model.delegated import Spent
 from flywheel_core.model.messages import Usage
-from flywheel_core.providers.catalog import Backend, all_backends
+from flywheel_core.providers.catalog import all_backends
 from flywheel_core.providers.facts import Facts, Rates
+from flywheel_core.providers.lookup import FactCache
 from flywheel_core.providers.wires.base import given
 
-if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo
 
-_LOWEST_PRICE_STEP = 100_000
-"""Compacting to stay below a lower step would lose more work than it saves money."""
+def pricer(settings: Settings, home: Path) -> Callable[[Spent], float | None]:
+    """Return a function that gives a call's cost in dollars, by the prices that are known now."""
+    listed = cache(FactCache(home).listed)
+    return lambda call: estimate(call, settings, listed(call.backend, call.model))
 
 
-def estimate(
-    backend: str, model: str, usage: Usage, settings: Settings, listed: Facts | None = None
-) -> float | None:
-    """Return a call's cost in dollars, or None if its price is unknown.
+def estimate(call: Spent, settings: Settings, listed: Facts | None = None) -> float | None:
+    """Return a call's cost in dollars, or None if its price or its usage is unknown.
 
-    The user's own price comes first, then the cost that the provider reported, the price that it
-    `listed`, and the catalog's. Counts that were not reported cost nothing.
+    The user's own price comes first, then the cost that the provider reported. Otherwise a local
+    model is free, and any other costs what its provider `listed`, or what the catalog says. Counts
+    that were not reported cost nothing.
     """
-    listed = listed or Facts()
+    backend, model, usage, listed = call.backend, call.model, call.usage, listed or Facts()
+    if usage is None:
+        return None
     if price := settings.prices.get(f"{backend}/{model}") or settings.prices.get(model):
         return _cost(usage, Rates(price.input, price.output, price.cached))
     if usage.cost is not None:
         return usage.cost
+    if call.local:
+        return 0.0
     row = all_backends(settings.providers).get(backend)
     if row is None:
         return None
@@ -67,21 +70,6 @@ def estimate(
     return float(cost.total_price)
 
 
-def pricer(
-    settings: Settings, listed: Callable[[str, str], Facts | None]
-) -> Callable[[Spent], float | None]:
-    """Return a function that gives a recorded call's cost, by the prices that are known now."""
-
-    def price(call: Spent) -> float | None:
-        if call.usage is None:
-            return None
-        name = call.backend, call.model
-        known = estimate(*name, call.usage, settings, listed(*name))
-        return 0.0 if known is None and call.local else known
-
-    return price
-
-
 def _cost(usage: Usage, rates: Rates) -> float:
     cached, written = usage.cached or 0, usage.cache_written or 0
     return (
@@ -90,28 +78,3 @@ def _cost(usage: Usage, rates: Rates) -> float:
         + written * (rates.input if rates.cache_written is None else rates.cache_written)
         + (usage.output or 0) * rates.output
     ) / 1e6
-
-
-def catalog_facts(row: Backend, model: str) -> Facts:
-    """Return the model's window and price step: at this provider, or else at its maker."""
-    from genai_prices.data_snapshot import get_snapshot
-
-    catalog, name = get_snapshot(), model.rpartition("/")[2].lower()
-    facts = Facts()
-    for reference, price_list in ((model, row.price_list), (name, None)):
-        with suppress(LookupError):
-            facts |= _facts(catalog.find_provider_model(reference, None, price_list, None)[1])
-        if facts.window:
-            return facts
-    # A maker of open models is often not in the catalog, but those who host them are.
-    hosted = (each for host in catalog.providers for each in host.models)
-    same = (each for each in hosted if each.id.rpartition("/")[2].lower() == name)
-    windows = filter(None, (each.context_window for each in same))
-    return facts | Facts(window=min(windows, default=None))
-
-
-def _facts(model: ModelInfo) -> Facts:
-    price = getattr(model.get_prices(datetime.now(UTC)), "input_mtok", None)
-    steps = (tier.start for tier in getattr(price, "tiers", ()))
-    step = min((start for start in steps if start >= _LOWEST_PRICE_STEP), default=None)
-    return Facts(window=model.context_window, price_step=step)

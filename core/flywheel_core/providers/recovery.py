@@ -12,7 +12,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from flywheel_core.model.messages import Adaptations, Completion
+from flywheel_core.model.messages import Adaptations, Completion, Request
 from flywheel_core.providers.catalog import Quirk
 from flywheel_core.providers.failures import Failure
 from flywheel_core.util.patterns import regex
@@ -80,6 +80,8 @@ REMEDIES: Mapping[Quirk, Remedy] = {
 """In the order in which they are tried."""
 
 _COSTLIEST_FIRST: tuple[Quirk, ...] = ("no_tools", "no_images", "no_thinking", "no_reasoning")
+_UNTESTABLE: tuple[Quirk, ...] = ("old_reasoning", "no_reasoning")
+"""Any change leaves out the reasoning so far, so a request without these shows nothing."""
 _LACKS = regex(r"(not |n't |un|that )support|not allow|requires --|resource not found")
 
 Send = Callable[[Adaptations, bool], Awaitable[Completion]]
@@ -127,7 +129,7 @@ class Recovery:
         """Whether the failure names something that can still be changed."""
         return self._next_named(failure) is not None
 
-    async def run(self, last_resort: bool, answered_before: bool) -> tuple[Completion, Adaptations]:
+    async def run(self, request: Request, answered_before: bool) -> tuple[Completion, Adaptations]:
         """Return the reply and the adaptations that got it. Raises the refusal if none does.
 
         `answered_before` says that this model has replied in this conversation.
@@ -138,7 +140,7 @@ class Recovery:
             return await self._send(self._base, True), self._base
         except Failure as first:
             failure = first
-        if failure.fault == "overflow" and last_resort and self._changes("no_images"):
+        if failure.fault == "overflow" and request.last_resort and self._changes("no_images"):
             trial = self._with(["no_images"], failure)
             return await self._send(trial, True), trial
         while quirk := self._next_named(failure):
@@ -149,7 +151,8 @@ class Recovery:
             if outcome.fault != "not_found" and quirk not in (names := named_in(outcome)) and names:
                 self._base, failure = trial, outcome  # That one is settled, and there is another.
         if (failure.fault == "rejected" and failure.said) or failure.repeats:
-            for trial in self._guesses(failure):
+            most = {"full": GUESSES, "short": GUESSES - 1, "none": 0}[request.search]
+            for trial in self._guesses(failure, most) if most else ():
                 if isinstance(outcome := await self._try(trial, not failure.repeats), Completion):
                     return outcome, trial
         elif failure.is_bare_denial and answered_before:
@@ -193,16 +196,17 @@ class Recovery:
             (q for q in named_in(failure) if q not in self._tried and self._changes(q)), None
         )
 
-    def _guesses(self, failure: Failure) -> Iterator[Adaptations]:
+    def _guesses(self, failure: Failure, most: int) -> Iterator[Adaptations]:
         """The request unchanged, then with one adaptation at a time, then with all of them."""
         useful = self._useful("history")
-        if not failure.repeats:  # An outage looks the same, so what works then stays unproven.
+        if not failure.repeats:
             useful += self._useful("option")
             yield self._base
         both = "old_reasoning" in useful
         singles = [q for q in useful if q not in self._tried and not (both and q == "no_reasoning")]
-        for quirk in singles[: GUESSES - 2]:
-            yield self._with([quirk], failure, proven=not failure.repeats)
+        doubtful = failure.repeats or failure.unexplained  # An outage may just have passed.
+        for quirk in singles[: most - 2]:
+            yield self._with([quirk], failure, proven=not doubtful or quirk in _UNTESTABLE)
         everything: list[Quirk] = [quirk for quirk in useful if quirk != "old_reasoning"]
         if "no_tools" in everything and "no_schema" not in everything:
             as_text = self._with(["no_tools", "no_schema"], failure)

@@ -39,7 +39,7 @@ async def retrying(
             if not (failure.retry or (endless and failure.fault == "unreachable")):
                 raise
             causes.add("" if endless else str(failure))
-            seconds = _backoff(number) if failure.wait is None else failure.wait
+            seconds = backoff(number) if failure.wait is None else failure.wait
             if not endless and number >= tries:
                 internal = failure.fault == "server" and failure.status in (None, 500)
                 failure.repeats = internal and len(causes) == 1 and tries == TRIES
@@ -52,7 +52,8 @@ async def retrying(
     raise AssertionError("count() has no end")
 
 
-def _backoff(number: int) -> float:
+def backoff(number: int) -> float:
+    """Return the seconds to wait after this many failed tries."""
     import random
 
     return min(LONGEST_BACKOFF, FIRST_WAIT * 2.0 ** min(number - 1, 20)) * random.uniform(0.6, 1)

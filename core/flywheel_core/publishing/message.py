@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import Sequence
 
+from flywheel_core.agent.aside import ask_aside
 from flywheel_core.controller.controller import Controller
 from flywheel_core.model.actions import Action, Target
 from flywheel_core.model.entries import MessageDrafted
 from flywheel_core.model.errors import FlywheelError
-from flywheel_core.model.events import Event, Notice, Retrying
-from flywheel_core.model.messages import Request, Text, UserMessage
+from flywheel_core.model.messages import Text
 from flywheel_core.model.questions import Choice, Question
 from flywheel_core.publishing.trees import changed_between
 from flywheel_core.publishing.user_git import UserGit
@@ -53,10 +53,6 @@ async def drafted_message(
 async def _draft(
     controller: Controller, git: UserGit, base: str, tree: str, requests: Sequence[str]
 ) -> str:
-    def without_text(event: Event) -> None:
-        if isinstance(event, Retrying | Notice):
-            controller.publish(event)
-
     conversation = controller.conversation
     changed = [file.path for file in await asyncio.to_thread(changed_between, git.safe, base, tree)]
     readable = [
@@ -80,8 +76,7 @@ async def _draft(
         for name, (text, most) in parts.items()
     )
     with conversation.activity("Drafting the message"):
-        request = Request(_SYSTEM, (UserMessage((Text(shown),)),))
-        reply, info = await conversation.client.summarise(request, without_text)
+        reply, info = await ask_aside(conversation, _SYSTEM, shown)
     text = "".join(part.text for part in reply.parts if isinstance(part, Text)).strip()
     if text.startswith("```") and text.endswith("```"):
         text = text.partition("\n")[2].removesuffix("```").strip()

@@ -10,6 +10,7 @@ from flywheel_core.changes.commit import commit
 from flywheel_core.context.instructions import draft_agents_md
 from flywheel_core.context.messages import estimate_tokens
 from flywheel_core.context.usage import ModelSpend, total
+from flywheel_core.model.delegated import Spent
 from flywheel_core.model.entries import ModelTold, NoteRemembered
 from flywheel_core.model.errors import FlywheelError
 from flywheel_core.model.messages import AssistantMessage, ToolMessage, UserMessage
@@ -103,17 +104,16 @@ async def cost(controller: Controller, text: str) -> View | str:
 def _cost_row(
     backend: str, model: str, spend: ModelSpend, controller: Controller
 ) -> tuple[str, ...]:
-    from flywheel_core.providers.lookup import FactCache
-    from flywheel_core.providers.prices import estimate
+    from flywheel_core.providers.prices import pricer
 
-    price = "free (local)"
-    if not spend.local:
-        # Call by call, since some prices depend on the size of the request.
-        listed = FactCache(controller.conversation.host.home).listed(backend, model)
-        prices = [estimate(backend, model, u, controller.settings, listed) for u in spend.counted]
-        known = [dollars for dollars in prices if dollars is not None]
-        source = "reported" if known == [usage.cost for usage in spend.counted] else "estimate"
-        price = f"{source} ${sum(known):.4f}" if known and known == prices else "unknown"
+    # Call by call, since some prices depend on the size of the request.
+    price_of = pricer(controller.settings, controller.conversation.host.home)
+    prices = [price_of(Spent(backend, model, usage, spend.local)) for usage in spend.counted]
+    known = [dollars for dollars in prices if dollars is not None]
+    source = "reported" if known == [usage.cost for usage in spend.counted] else "estimate"
+    price = f"{source} ${sum(known):.4f}" if known and known == prices else "unknown"
+    if spend.local and not any(prices):
+        price = "free (local)"
     usage = total(spend.counted)
     figures = (usage.input, usage.cached, usage.output, usage.reasoning) if usage else (None,) * 4
     calls = len(spend.counted) + spend.uncounted

@@ -45,5 +45,5 @@ PLANTED = [
     ("subagent", "another reason for a refused tool", "gate",
      '"subagent_tools", f"This subagent may not', '"deny_rule", f"This subagent may not'),
     ("retry", "Retry-After is ignored", "providers",
-     "_backoff(number) if failure.wait is None else failure.wait", "_backoff(number)"),
+     "backoff(number) if failure.wait is None else failure.wait", "backoff(number)"),
 ]  # fmt: skip

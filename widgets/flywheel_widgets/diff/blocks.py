@@ -44,6 +44,7 @@ def file_blocks(
     """
     title, left = FileTitle(file, comments), list(comments)
     title.foldable, title.opened = opened is not None and bool(file.hunks), opened is not False
+    title.among_folds = opened is not None
     blocks: list[Block] = [title]
     for hunk in file.hunks if title.opened else ():
         blocks.append(block := HunkBlock(file, hunk, side_by_side))
@@ -112,7 +113,7 @@ class FileBlock(Block):
             *counts(file.added, file.removed),
             (labels_shown and f" {labels_shown}", "muted"),
             (author and f" {author}", "warning"),
-            (f" {plural(len(self.comments), 'comment')}" * bool(self.comments), "accent"),
+            (f"  {plural(len(self.comments), 'comment')}" * bool(self.comments), "accent"),
         ]
 
 
@@ -126,6 +127,8 @@ class FileTitle(FileBlock):
     """A file's heading, with the comments that no line in sight has a place for."""
 
     gap = True
+    among_folds = False
+    """It leaves room for an arrow even if it has none, so that the names line up."""
     unplaced: Sequence[Comment] = ()
 
     def comment_at(self, index: int) -> Comment | None:
@@ -133,7 +136,7 @@ class FileTitle(FileBlock):
         return self.unplaced[at] if 0 <= at < len(self.unplaced) else None
 
     def build(self) -> list[Line]:
-        file, fold = self.file, [(f"{self.arrow} " * self.foldable, "muted")]
+        file, fold = self.file, [(f"{self.arrow:2}" * self.among_folds, "muted")]
         name, seen = (file.path or "The plan", "bold"), (" ✓ seen" * file.seen, "good")
         return [
             Line(name, *self.facts(), seen, prefix=fold, fill="panel"),

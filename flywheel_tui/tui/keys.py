@@ -63,6 +63,19 @@ def remappable(bindings: Iterable[BindingType]) -> list[Binding]:
     return [binding for binding in bindings if isinstance(binding, Binding) and binding.id]
 
 
+def hint_of(binding: Binding) -> str:
+    """Its description, as it stands after the key. A name in it, such as $PAGER, keeps its case."""
+    return binding.description[:1].lower() + binding.description[1:]
+
+
+def vim_hints(visual: bool, busy: bool) -> list[tuple[str, str]]:
+    """The keys to show in Vim's normal and visual modes, where the prompt's own are letters too."""
+    if visual:
+        return [("Esc", "normal"), ("d", "delete"), ("c", "change"), ("y", "yank"), ("p", "put")]
+    keys = [("i", "insert"), ("v", "select"), ("u", "undo"), ("prompt.send", "send")]
+    return [("app.back", "interrupt")] * busy + keys
+
+
 def key_groups() -> dict[str, list[Binding]]:
     """Imports every pane, so it is kept off the way to the first screen."""
     from flywheel_widgets.questions.panel import QuestionPanel

@@ -18,7 +18,7 @@ from flywheel_core.model.views import Status
 from flywheel_core.session import Session
 from flywheel_tui.modes.guidance import suggestion
 from flywheel_tui.tui.asking import TYPING_SECONDS, Desk
-from flywheel_tui.tui.keys import SCREEN_BINDINGS, Keymap, key_name, remappable
+from flywheel_tui.tui.keys import SCREEN_BINDINGS, Keymap, hint_of, key_name, remappable, vim_hints
 from flywheel_tui.tui.tabs import PaneTabs
 from flywheel_tui.tui.workbench import Workbench
 from flywheel_widgets.lines.view import LineView
@@ -146,12 +146,14 @@ class WorkScreen(Screen[None], inherit_bindings=False):
             self._keymap.learn(own + shared)
             view = self.workbench.panes[pane]
             usable = (b for b in own + shared if view.check_action(b.action.partition("(")[0], ()))
-            yield from ((str(b.id), b.description.lower()) for b in usable if b.show)
+            yield from ((str(b.id), hint_of(b)) for b in usable if b.show)
         elif panel:
             if not self.editor.is_empty:
                 yield "app.next", "to answer the question"
         elif self.editor.recalling:
             yield from [("prompt.send", "take it"), ("prompt.search", "next"), ("Esc", "close")]
+        elif (vim := self.editor.vim) and vim.normal:
+            yield from vim_hints(bool(vim.visual), busy)
         else:
             yield from self._hints_in_a_turn() if busy else ()
             yield from [("app.switch", "switch")] * bool(self.status_line.status.conversations)

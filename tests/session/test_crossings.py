@@ -157,3 +157,16 @@ async def test_a_long_turn_follows_the_settings_only_while_the_front_end_does_no
         await until(lambda: session.settings.vim)
         hold.set()
         await turn
+
+
+async def test_an_own_command_right_after_a_request_runs_beside_its_turn(agent):
+    (agent.project / "a").write_text("a")
+    hold = threading.Event()
+    agent.server.add(reply(calls=[call("read_file", path="a")], hold=hold), say("Done."))
+    async with agent.session() as (session, _):
+        turn = asyncio.ensure_future(session.submit("Go"))
+        await asyncio.ensure_future(session.submit("!echo $((6*7))s"))
+        assert session.failure is None
+        hold.set()
+        assert (await turn).status == "done"
+    assert "42s" in agent.sent()

@@ -80,6 +80,7 @@ async def test_vim_mode_only_ever_edits_the_draft(open_app):
         await until(app, lambda: submitted == ["one six"])
         await keys(app, list("one two six"), "escape", list("vb"), "left")
         await until(app, "VISUAL")
+        await until(app, "y yank")
         assert editor.selected_text == " six"
         await keys(app, "escape")
         await until(app, "NORMAL")

@@ -86,6 +86,8 @@ class Controller:
         self.work: asyncio.Task[Any] | None = None
         self.result: Result | None = None
         self.turn: Turn | None = None
+        self.works_on_a_request = False
+        """The current work is a turn, even if that is still reading the settings."""
         self.queue: list[str] = []
         """Messages for the model's next step."""
         self.later: list[str] = []
@@ -197,13 +199,16 @@ class Controller:
         if self.result is result and not self.busy:
             self.conversation.hooks.notify("idle_prompt", "Flywheel is waiting for your input.")
 
-    async def exclusively(self, activity: str, work: Coroutine[Any, Any, T]) -> T | None:
+    async def exclusively(
+        self, activity: str, work: Coroutine[Any, Any, T], is_turn: bool = False
+    ) -> T | None:
         """Run work that changes the conversation or the files. None if it was interrupted."""
         if self.busy:
             work.close()
             raise FlywheelError("Flywheel is busy. Wait for it to finish, or interrupt it first.")
         conversation = self.conversation
         self.work = task = asyncio.ensure_future(work)
+        self.works_on_a_request = is_turn
         try:
             with conversation.activity(activity):
                 await asyncio.wait([task])
@@ -212,7 +217,7 @@ class Controller:
             await asyncio.wait([task])
             raise
         finally:
-            self.work = None
+            self.work, self.works_on_a_request = None, False
             if not task.done() or task.cancelled() or task.exception():
                 self.drop_queue()
         if task.cancelled():

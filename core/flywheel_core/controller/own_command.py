@@ -16,7 +16,7 @@ async def run_for_user(controller: Controller, command: str) -> None:
         raise FlywheelError("Type a command after the !, such as !git status")
     if controller.own_command:
         raise FlywheelError("Your last command is still running. Wait for it, or interrupt it.")
-    if not controller.in_turn:
+    if not controller.works_on_a_request:
         await controller.exclusively("Running", _run(controller, command, during_turn=False))
         return
     controller.own_command = task = asyncio.ensure_future(_run(controller, command, True))

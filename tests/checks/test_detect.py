@@ -271,6 +271,19 @@ def test_dependants_are_checked_but_not_users_of_a_release(detect, manifest, sou
     assert sorted({command.split()[1] for command in found}) == ["a", "b", "c"]
 
 
+@pytest.mark.parametrize(
+    ("environment", "launcher"),
+    [
+        ({}, "uv run --frozen "),
+        ({".venv/pyvenv.cfg": "home = /usr/bin\r\nuv = 0.9.0\r\n"}, "uv run --frozen "),
+        ({".venv/pyvenv.cfg": "home = /opt/uv/bin\nversion = 3.11.2\n"}, ""),
+    ],
+)
+def test_uv_installs_nothing_into_another_tools_environment(detect, environment, launcher):
+    files = {"ruff.toml": "", "uv.lock": "", **environment}
+    assert detect(files, "a.py", path="uv ruff") == [launcher + RUFF]
+
+
 def test_the_model_hears_which_checks_will_run(agent):
     plant(agent.project, {"ruff.toml": "", "tests/unit/test_a.py": ""})
 

@@ -175,10 +175,20 @@ class Finders:
         marker = self._upward(folder, *(f"{name}/pyvenv.cfg" for name in (".venv", "venv", "env")))
         return marker and marker.parent / ("Scripts" if sys.platform == "win32" else "bin")
 
+    def _uv_lock(self, folder: Path) -> Path | None:
+        """The project's uv.lock, if `uv run` may be used.
+
+        That installs the lock's packages, so it must not touch an environment of another tool's.
+        """
+        programs = self._environment(folder)
+        if programs and not re.search(r"(?m)^uv *=", read_text(programs.parent / "pyvenv.cfg")):
+            return None
+        return self._upward(folder, "uv.lock") if self._which("uv") else None
+
     def _python_itself(self, folder: Path, arguments: str) -> tuple[str, str]:
         if programs := self._environment(folder):
             return f"{self._relative(programs / 'python', folder)} {arguments}", ""
-        if self._upward(folder, "uv.lock") and self._which("uv"):
+        if self._uv_lock(folder):
             return f"uv run --frozen python {arguments}", ""
         name = "python3" if not self._which("python") and self._which("python3") else "python"
         return f"{name} {arguments}", self._lacks(name)
@@ -190,7 +200,7 @@ class Finders:
             # Through the interpreter, since a script's first line breaks when a venv is moved.
             program = self._relative(programs / ("ruff" if tool == "ruff" else "python"), folder)
             program += "" if tool == "ruff" else f" -m {tool}"
-        elif (lock := self._upward(folder, "uv.lock")) and self._which("uv"):
+        elif lock := self._uv_lock(folder):
             program = f"uv run --frozen {'python -m ' if tool == 'pytest' else ''}{tool}"
             if tool == "pytest" and '"pytest"' not in read_text(lock):
                 missing = "pytest is not installed"

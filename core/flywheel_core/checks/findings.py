@@ -41,6 +41,10 @@ _MISSING = regex(
     r"|^error: no such command: `(?P<f>[^`]+)|^error: '(?P<g>[^']+)' is not installed for the"
     r"|^error: rustup could not choose a version of (?P<h>\S+)"
 )
+_NOT_FETCHED = regex(
+    r"(?m)^(?:error:| +×) Failed to (?:download|build|prepare|fetch)\b.*(?:\n .*){0,8}?"
+    r"(?:Failed to fetch: `|Network connectivity is disabled)"
+)
 
 
 def lines_of(output: str) -> list[str]:
@@ -56,6 +60,8 @@ def nothing_ran(output: str, exit_code: int) -> str:
     launcher = re.search(r"(?m)Error 127$|^error: |: No module named ", tail)
     if exit_code and (exit_code in (127, 9009) or launcher) and (match := _MISSING.search(tail)):
         return f"{match[match.lastgroup or 0]} is not installed"
+    if exit_code and _NOT_FETCHED.search(tail):
+        return "uv could not download its packages"
     totals = re.findall(r"(?m)^(?:running|Ran|[#ℹ] tests) (\d+)(?: tests?\b|$)", "\n".join(lines))
     none_collected = exit_code == 5 and re.search(r"no tests ran|\d+ deselected in", tail)
     if none_collected or (exit_code in (0, 5) and set(totals) == {"0"}):

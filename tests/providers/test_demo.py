@@ -31,6 +31,14 @@ def test_through_the_command_and_its_tools(mode, words, files, verdict, project,
     assert (result["evidence"] or {}).get("verdict") == verdict
 
 
+@pytest.mark.slow
+def test_saying_yes_saves_no_rule_for_the_sample(project, home):
+    typed = f"{demo.DEMO_REQUEST}\ny\ny\n"
+    done = flywheel("--plain", "--backend", "mock", cwd=project, home=home, stdin=typed)
+    assert "always allow unittest in this session" in done.stdout and "Proven: " in done.stdout
+    assert not (home / "permissions.json").exists()
+
+
 @pytest.mark.parametrize(
     ("results", "words"),
     [

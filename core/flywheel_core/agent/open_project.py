@@ -94,6 +94,8 @@ class OpenProject:
     def detected_checks(self) -> list[str]:
         from flywheel_core.checks.detect import Detector
 
+        if self.demo_folder:  # It runs alike, whichever test runners the machine has.
+            return [str(self.settings.verify)]
         checks = Detector(self.location, self.host.env, self.config.shell).for_everything(())
         return [check.command for check in checks if not check.missing]
 

@@ -65,7 +65,9 @@ def _demo_conversation(host_for: HostFor, options: Options) -> Conversation:
     create_sample(sample)
     flags = {**options.flags, "provider": DEMO, "model": None, "add_dirs": ()}
     flags["verify"] = "python3 -m unittest"
-    host = host_for(replace(options, cwd=sample, flags=flags, resume=None))
+    # A rule that was saved for the sample would outlive it.
+    consent = "session" if options.consent == "project" else options.consent
+    host = host_for(replace(options, cwd=sample, flags=flags, resume=None, consent=consent))
     conversation = new_conversation(OpenProject(host))
     conversation.project.demo_folder = sample.parent
     return conversation

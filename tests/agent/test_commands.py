@@ -227,6 +227,14 @@ async def test_a_command_that_outlives_its_timeout_becomes_a_job(agent, backend,
     assert not (project / "early").exists() and not (project / "late").exists()
 
 
+async def test_the_result_says_how_a_job_ended(agent):
+    slow = call("run", cmd="sleep 0.5; exit 3", timeout=0.05)
+    agent.server.add(slow, call("processes", id=1, wait=30), say("Done."))
+    async with live(agent) as (session, _):
+        (observed,) = (await session.submit("Go")).provenance.observed
+    assert observed.endswith("(went on as job 1, which exited with code 3)")
+
+
 async def test_going_on_as_a_job_is_no_way_round_a_question(agent, backend, project):
     hook, mark = project / ".git/hooks/pre-commit", new_mark()
     async with live(agent, "no", "no") as (session, person):

@@ -151,7 +151,7 @@ class Foreground:
                 f"{cause}, so it goes on as job {self._job}. Wait for it or stop it with processes."
             )
             notes = (goes_on, _STAGED * (self._begun.way == "staged"))
-            return await self._result(f"still running, job {self._job}", notes)
+            return await self._result(f"went on as job {self._job}", notes)
         if ended or timeout is None:
             return await self._result("stopped", ("Stopped.", self._no_job))
         advice = self._no_job or "Give a longer timeout, or end with & what does not end by itself."

@@ -10,6 +10,7 @@ from flywheel_core.model import entries as e
 from flywheel_core.model.checked import Checked
 from flywheel_core.model.delegated import Delegated
 from flywheel_core.model.evidence import Evidence, Provenance, TestVerdict
+from flywheel_core.model.views import job_outcome
 from flywheel_core.util.text import one_line, plural
 
 if TYPE_CHECKING:
@@ -84,6 +85,7 @@ async def _writes(conversation: Conversation, first: int) -> list[str]:
 async def _runs(conversation: Conversation, payloads: Sequence[e.Payload | None]) -> list[str]:
     """Commands and calls to the outside that the gate let through, with how each ended."""
     allowed: dict[str, str] = {}
+    jobs = {f"job {each.id}": each for each in payloads if isinstance(each, e.JobChanged)}
     lines = []
     for payload in payloads:
         match payload:
@@ -96,6 +98,9 @@ async def _runs(conversation: Conversation, payloads: Sequence[e.Payload | None]
                     allowed.setdefault(payload.call_id, f"called {what}")
             case e.ToolReturned() if payload.call_id in allowed:
                 ending = one_line(payload.brief, 60) or ("failed" if payload.is_error else "done")
+                job = jobs.get(" ".join(payload.brief.split()[-2:]))
+                if job and job.state != "running":
+                    ending += f", which {job_outcome(job.state, job.exit_code)}"
                 lines.append(f"{allowed.pop(payload.call_id)} ({ending})")
             case Delegated() if payload.runs:
                 entries, chain = await conversation.ledger.read_subagent(

@@ -12,6 +12,9 @@ import pytest
 from flywheel_core import Agent, FlywheelError
 from flywheel_core.agent.options import Attempts
 from flywheel_core.model.events import Notice
+from flywheel_core.model.evidence import Evidence
+from flywheel_core.model.result import Attempt, Result
+from flywheel_core.parallel.attempts import Tried, rank
 from tests.changes.bench import put
 from tests.parallel.bench import FULL, NOTES, checkouts, files, line, notes_project, script, states
 from tests.support.checked_projects import create, edit
@@ -119,6 +122,20 @@ async def test_a_person_compares_and_picks_and_the_smaller_diff_comes_first(agen
         result = await session.submit("/attempts 2 --models long,short Go")
         assert result.evidence.verdict == "tested" and states(session) == {}, person.notices
     assert (agent.project / "notes.txt").read_text() == NOTES.replace("line 1\n", "a\nb\nc\n")
+
+
+def test_of_two_that_fail_the_one_that_breaks_fewer_tests_comes_first():
+    def failing(number, lines, broken):
+        attempt = Attempt(
+            number=number, model="m", status="checks_failed", verdict="failing", line="",
+            weakened_tests=False, files_changed=("a",), lines_changed=lines, tokens=None,
+            session_id="", ledger_head="",
+        )  # fmt: skip
+        evidence = Evidence(verdict="failing", line="", newly_failing=broken)
+        return Tried(attempt, Result(status="checks_failed", evidence=evidence))
+
+    tried = [failing(2, 1, ("a", "b")), failing(3, 9, ()), failing(4, 5, ("a",))]
+    assert [each.attempt.number for each in sorted(tried, key=rank)] == [3, 4, 2]
 
 
 def test_one_limit_on_cost_covers_them_all(agent):

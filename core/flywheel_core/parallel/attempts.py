@@ -38,12 +38,15 @@ class Tried(NamedTuple):
     result: Result
 
 
-def rank(attempt: Attempt) -> tuple[object, ...]:
-    """Order attempts: no new failure and no weakened test, then proof, then the smaller diff."""
+def rank(tried: Tried) -> tuple[object, ...]:
+    """Order attempts: the least harm to the tests, then proof, then the smaller diff."""
+    attempt, evidence = tried.attempt, tried.result.evidence
     is_harmful = attempt.verdict == "failing" or attempt.weakened_tests
     is_unfinished = attempt.status != "done"
     grade = _BEST_FIRST.index(attempt.verdict)
-    return is_harmful, not attempt.files_changed, is_unfinished, grade, attempt.lines_changed
+    harm = is_harmful, len(evidence.newly_failing) if evidence else 0
+    size = attempt.lines_changed, attempt.number
+    return harm, not attempt.files_changed, is_unfinished, grade, size
 
 
 def may_land(attempt: Attempt) -> bool:
@@ -132,7 +135,7 @@ async def _try(
             tried, is_whole = await following, False
     if not tried:
         raise FlywheelError("Every attempt was discarded, so there is nothing to land.")
-    return sorted(tried, key=lambda each: (*rank(each.attempt), each.attempt.number)), is_whole
+    return sorted(tried, key=rank), is_whole
 
 
 def _flags(plan: Attempts, index: int, seed: int | None) -> dict[str, str | int]:

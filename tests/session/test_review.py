@@ -126,19 +126,22 @@ async def test_a_bad_comment_says_what_to_do(agent, project):
             assert "fault" not in str(session.failure)
 
 
-async def test_comments_wait_if_their_request_is_not_sent(agent, project):
+async def test_comments_that_are_sent_during_a_turn_go_when_it_ends(agent, project):
     (project / "a").write_text("one\n")
     hold = threading.Event()
-    agent.server.add(reply("Hm", hold=hold))
+    agent.server.add(reply("Hm", hold=hold), say("Addressed."))
     async with agent.session(**QUIET) as (session, person):
         turn = asyncio.ensure_future(session.submit("go"))
         await until(lambda: agent.server.requests)
         await session.submit("/comment a:1 x")
-        assert "busy" in await said(session, person, "/comments send")
+        for _ in range(2):
+            assert "when this turn ends" in await said(session, person, "/comments send")
         assert "busy" in await said(session, person, "/plan next thing")
         assert session.status.mode == "auto" and len(await session.comments()) == 1
         hold.set()
         await turn
+        assert not await session.comments() and len(agent.server.requests) == 2
+    assert "a, line 1: x" in agent.sent()
 
 
 async def test_secrets_stay_masked_in_comments_and_since_the_last_look(agent, project):

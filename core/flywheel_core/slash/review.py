@@ -86,6 +86,10 @@ async def comments(controller: Controller, text: str) -> View | str | None:
         rows = tuple((str(c.number), c.place, c.text) for c in await controller.comments())
         return Table("Comments", ("Number", "On", "Text"), rows, "/comments send sends them.")
     if verb.lower() == "send":
+        if controller.busy:
+            if (again := f"/flywheel:comments send {rest}".rstrip()) not in controller.later:
+                controller.later.append(again)
+            return "Your comments go to the model when this turn ends. /unqueue keeps them back."
         await _send(controller, rest)
         return None
     which, said = [*rest.split(maxsplit=1), "", ""][:2]
@@ -106,8 +110,6 @@ async def _send(controller: Controller, note: str) -> None:
     """The comments stop waiting only once their request is on the record."""
     from flywheel_core.controller.reviewing import quoted_text, request_text
 
-    if controller.busy:
-        raise FlywheelError("Flywheel is busy. Your comments are kept: send them when it is done.")
     waiting = await controller.comments()
     records: list[Payload] = [CommentsClosed(tuple(each.number for each in waiting), sent=True)]
     if any(each.path != PLAN for each in waiting):

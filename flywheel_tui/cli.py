@@ -133,6 +133,16 @@ def _takes(name: str, arguments: list[str]) -> bool:
     return True
 
 
+def _cause(error: Exception) -> str:
+    import os
+
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        return "The current folder no longer exists. Change to your project's folder first."
+    return str(error)
+
+
 def _run(arguments: list[str]) -> int:
     import gc
 
@@ -146,12 +156,21 @@ def _run(arguments: list[str]) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    name = arguments.pop(0) if _names_a_command(arguments) else "code"
+    is_named = _names_a_command(arguments)
+    is_one_word = not is_named and len(arguments) == 1 and arguments[0].isalpha()
+    name = arguments.pop(0) if is_named else "code"
     command, parser = load_command(name)
     if name != "code":
         gc.enable()
     try:
-        parsed = parser.parse_args(arguments)
+        parsed, unknown = parser.parse_known_args(arguments)
+        if unknown or is_one_word:
+            from flywheel_tui import near_misses
+
+            if unknown:
+                advice = near_misses.flag_advice(unknown) * (name == "code")
+                parser.error(f"unrecognized arguments: {' '.join(unknown)}{advice}")
+            near_misses.refuse_a_near_command(arguments[0], COMMANDS)
         if name != "code":
             shun_this_project()
         code: int = command.run(parsed)
@@ -159,7 +178,7 @@ def _run(arguments: list[str]) -> int:
     except BrokenPipeError:  # The reader has gone.
         return 1
     except (FlywheelError, OSError) as error:
-        print(f"flywheel: {escape_controls(str(error))}", file=sys.stderr)
+        print(f"flywheel: {escape_controls(_cause(error))}", file=sys.stderr)
         return 2
     except Exception as bug:
         from flywheel_core.config.debug import unexpected

@@ -163,7 +163,9 @@ async def test_no_built_in_command_calls_the_model_or_fails_on_odd_arguments(age
         person.answers.clear()
         assert "chain ok" in await session.verify()
         await session.submit("/undoo")
+        await session.submit("/usage")
     assert len(agent.server.requests) == 2 and "Did you mean /undo?" in person.notices
+    assert "/usage. Did you mean /cost?" in person.notices
 
 
 async def test_the_record_can_be_searched_copied_and_exported(agent):

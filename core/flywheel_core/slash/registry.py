@@ -38,6 +38,17 @@ from flywheel_core.slash.command import COMMANDS, Command, built_in, is_reserved
 if TYPE_CHECKING:
     from flywheel_core.controller.controller import Controller
 
+_ELSEWHERE = {
+    "usage": "cost",
+    "stats": "cost",
+    "login": "provider",
+    "approvals": "permissions",
+    "tasks": "jobs",
+    "ps": "jobs",
+    "vim": "config vim true",
+}
+"""What other agents' commands are called here."""
+
 
 async def run_command(controller: Controller, line: str, attachments: Sequence[Attachment]) -> None:
     """Run `/name arguments`: a reserved name, the user's own command, a built-in or MCP prompt."""
@@ -54,6 +65,7 @@ async def run_command(controller: Controller, line: str, attachments: Sequence[A
         await request(controller, prompt, attachments)
     else:
         near = get_close_matches(name, [known.name for known in all_commands(controller)], 1)
+        near = [_ELSEWHERE[name]] if name in _ELSEWHERE else near
         hint = f"Did you mean /{near[0]}?" if near else "/help lists them."
         raise ConfigError(f"There is no command {typed}. {hint}")
 

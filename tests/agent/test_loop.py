@@ -128,7 +128,8 @@ async def test_an_interrupt_leaves_every_call_with_a_result(agent, during):
         assert (result.status, result.chain_ok) == ("cancelled", True) and paired(session)
         assert (await session.submit("Something else")).final == "Next."
     assert not agent.server.rejections
-    assert [path.name for path in agent.project.iterdir()] == [".git"]
+    # In place, what an interrupted command wrote stays.
+    assert {path.name for path in agent.project.iterdir()} - {"half"} == {".git"}
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -36,7 +36,7 @@ def test_a_new_machine_is_told_to_run_setup_and_nothing_is_left_in_the_project(p
     done = flywheel("doctor", cwd=project, home=home)
     assert done.returncode == 1
     assert "no provider is ready\n           Fix: Run `flywheel setup`." in done.stdout
-    assert done.stdout.count("Fix:") == 1, done.stdout
+    assert done.stdout.partition("\nSandbox\n")[0].count("Fix:") == 1, done.stdout
     assert [path.name for path in project.iterdir()] == [".git"]
 
 

@@ -99,7 +99,8 @@ async def served(behave, tls=None, host="127.0.0.1", name=None, env=()):
         finally:
             await it.transport.close()
             for peer, task in zip(it.peers, it.tasks, strict=True):
-                peer.writer.transport.abort()
+                with suppress(AttributeError):  # It has closed, in an early Python 3.11.
+                    peer.writer.transport.abort()
                 task.cancel()
             await asyncio.gather(*it.tasks)
             await asyncio.sleep(0)

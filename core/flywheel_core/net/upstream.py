@@ -135,10 +135,9 @@ class UserProxy:
         finally:
             ours.close()
             copying.cancel()
-            # Aborting a transport that has closed after its last write raises AttributeError.
-            if not near[1].is_closing() or near[1].transport.get_write_buffer_size():
-                near[1].transport.abort()
-            far[1].transport.abort()
+            for _, writer in (near, far):
+                with suppress(AttributeError):  # What aborting a closed transport can raise.
+                    writer.transport.abort()
             await asyncio.gather(copying, return_exceptions=True)
 
     async def _tunnel(self, made: socket.socket, to: Destination) -> None:

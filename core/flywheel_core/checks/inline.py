@@ -6,7 +6,7 @@ from typing import NamedTuple
 from flywheel_core.util.patterns import regex
 
 _TOKEN = regex(
-    r"""(?s)//[^\n]*|/\*|\b[bc]?r(#{0,9})".*?(?:"\1|\Z)|"(?:[^"\\]|\\.)*+"?"""
+    r"""(?s)//[^\n]*|/\*|\b[bc]?r(#{0,9})".*?(?:"\1|\Z)|"(?>[^"\\]|\\.)*+"?"""
     r"|'(?:[^'\\]|\\.[^']{0,8})'|#!?\[|[(){}\[\];]"
 )
 _COMMENT = regex(r"/\*|\*/")

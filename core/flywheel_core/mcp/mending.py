@@ -21,7 +21,7 @@ ENCODING = "flywheel_mended_json"
 _ESCAPE = re.compile(
     rb"\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(?P<half>\\u[dD][89a-fA-F]\w\w)"
 )
-_UP_TO_A_BRACKET = re.compile(rb'(?:[^][{}"]++|"(?:[^"\\]++|\\.)*+")*+([][{}])')
+_UP_TO_A_BRACKET = re.compile(rb'(?>[^][{}"]++|"(?>[^"\\]++|\\.)*+")*+([][{}])')
 
 
 class TooLarge(httpx2.StreamError, httpx2.SSEError):

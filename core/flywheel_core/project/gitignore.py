@@ -21,7 +21,7 @@ part: the caller stops at one that is ignored."""
 
 LARGEST_FILE = 1 << 20
 LONGEST_LINE = 1024
-_TOKEN = regex(r"\\.|\[[!^]?+\]?+(?:\[:\w+:\]|\\.|[^\]])*+\]|.", re.DOTALL)
+_TOKEN = regex(r"\\.|\[[!^]?+\]?+(?>\[:\w+:\]|\\.|[^\]])*+\]|.", re.DOTALL)
 _FOLDERS = b"(?:[^/]++/)*"
 
 

@@ -25,7 +25,7 @@ _OPTIONS = {
 """By program: what leads up to a password. In another program it means something else."""
 _COMMAND = (
     r"""(?:dump|admin|import|check|sh|-dump|-admin|\.exe)?(?=[ \t"'])"""
-    r"""(?:"[^"\n]*+"|'[^'\n]*+'|\\\r?\n|[^\n|;&])*+"""
+    r"""(?>"[^"\n]*+"|'[^'\n]*+'|\\\r?\n|[^\n|;&])*+"""
 )
 _LONG_OPTION = regex(
     r"--(?<![\w-]--)(?!no-|ask-|prompt-)"
@@ -34,7 +34,7 @@ _LONG_OPTION = regex(
 )
 _VALUE = regex(
     rf"""\\?"([^"\r\n]{{1,{LONGEST_VALUE}}}?)\\?"|'([^'\r\n]{{1,{LONGEST_VALUE}}}+)'"""
-    rf"""|((?:[^\s"'`\\;|&<>()]|&(?=\w)){{1,{LONGEST_VALUE}}}+)"""
+    rf"""|((?>[^\s"'`\\;|&<>()]|&(?=\w)){{1,{LONGEST_VALUE}}}+)"""
 )
 _NOT_A_VALUE = regex(
     r"[-$%{\[=].*|[A-Z_]+|[\d.]*\d+:[\d:]+|.*[$=/]\W*|.*\$[A-Z{].*|[A-Za-z-]+[.,:]|[a-z]+=[^=].*"

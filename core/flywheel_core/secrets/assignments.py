@@ -40,8 +40,8 @@ _AFTER_CLUE = regex(
 )
 _NAME_BACKWARDS = regex(r"[\w.-]{0,80}", re.ASCII)
 _QUOTED = regex(
-    rf'[bru]?"((?:[^"\\\r\n]|\\.){{1,{LONGEST_VALUE}}}+)"'
-    rf"|[bru]?'((?:[^'\r\n]|''){{1,{LONGEST_VALUE}}}+)'"
+    rf'[bru]?"((?>[^"\\\r\n]|\\.){{1,{LONGEST_VALUE}}}+)"'
+    rf"|[bru]?'((?>[^'\r\n]|''){{1,{LONGEST_VALUE}}}+)'"
     rf'|\\"([^"\\\r\n]{{1,{LONGEST_VALUE}}}+)\\"'
 )
 _ELEMENT = regex(

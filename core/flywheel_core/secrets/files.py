@@ -31,7 +31,7 @@ _NOT_SETTINGS = regex(
 )
 _VARIABLE = regex(
     r"""(?m)^[ \t]*+(?:#[ \t#]*+)?(?:(?:export|set)[ \t]++)?([\w.-]++)[ \t]*+(?:=|: )[ \t]*+"""
-    r"""(?:"((?:[^"\\]|\\[\s\S]){0,16384}+)"|'([^']{0,16384}+)'|`([^`]{0,16384}+)`|(.*))"""
+    r"""(?:"((?>[^"\\]|\\[\s\S]){0,16384}+)"|'([^']{0,16384}+)'|`([^`]{0,16384}+)`|(.*))"""
 )
 _COMMENT = regex(r"(?:^|[ \t])#.*")
 _OPEN = regex(r"(?i)PUBLIC|COMMIT|(?:_SHA\d*|_VERSION|_DIGEST|_IMAGE|BUCKET(?:_NAME)?|_HOST)$")
@@ -47,7 +47,7 @@ _DIRECTIVE = regex(
 """A name and a value with no sign between them, as in `requirepass X` and `--password X`."""
 _PGPASS = regex(r"(?m)^(?:[^:\n]*+:){4}(.++)")
 _GENERATED = regex(r"[A-Za-z0-9_+=-]{20,}")
-_BLOCK_SCALAR = regex(r"(?m)^( *+)(?:- )?([\w.-]++): *+[|>][+-]? *+\n((?:\1 .*+\n?){1,200}+)")
+_BLOCK_SCALAR = regex(r"(?m)^( *+)(?:- )?([\w.-]++): *+[|>][+-]? *+\n((?>\1 .*+\n?){1,200}+)")
 
 
 class Learned(NamedTuple):

@@ -54,11 +54,11 @@ _REFERENCE = regex(
     r"|.*\[masked-secret:.*|&lt;.*|\$[a-z_-]+\$|%\{.*|[~^<>=v]*\d+\.\d+(?:\.[\dx*]+)?(?:-[a-z]+[.\d]*)?"
 )
 _CODE = regex(
-    r"[&*!@:$]{0,2}([A-Za-z_]\w*+)(?:(?:(?:\??\.|::\$?|->)[A-Za-z_]\w*+)++[!?]?(?:[(\[<].*)?"
+    r"[&*!@:$]{0,2}([A-Za-z_]\w*+)(?:(?>(?:\??\.|::\$?|->)[A-Za-z_]\w*+)++[!?]?(?:[(\[<].*)?"
     r"|!?[(\[<].*)|(?:nil|null|None|true|false)\W.*|[a-z_]+\)[:;.].*|[(\[{<`/].*|:?\w+:`.*"
 )
 _WORDS = regex(
-    r"[&*@:$_]{0,2}(?:(?:[A-Za-z][a-z]++|[A-Z]{2,}+|[a-z](?=[_-]))\d{0,3}+[_.:/# -]{0,2}+)++"
+    r"[&*@:$_]{0,2}(?>(?:[A-Za-z][a-z]++|[A-Z]{2,}+|[a-z](?=[_-]))\d{0,3}+[_.:/# -]{0,2}+)++"
 )
 _LABEL = regex(r"(?i)(?:[a-z]++[_ -])+(?:secret|key|token|password)")
 _DEFAULT = regex(r"(?i)postgres(?:ql)?|mysql|mariadb|redis|root|admin|guest|wordpress|p|pw|b")

@@ -21,7 +21,7 @@ MAX_DEPTH = 16
 # An unclosed string or comment matches too, so that one pass is enough for any text.
 _TOKEN = regex(
     r"""(?P<comment>//[^\r\n]*|/\*.*?\*/)|/\*.*
-    |"(?:[^"\\\r\n]|\\[^\r\n])*+(?P<closed>")?
+    |"(?>[^"\\\r\n]|\\[^\r\n])*+(?P<closed>")?
     |[^\s\ufeff{}\[\]:,"/]+|[^\s\ufeff]""",
     re.VERBOSE | re.DOTALL,
 )

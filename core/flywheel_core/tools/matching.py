@@ -27,7 +27,7 @@ _LARGEST_BATCH = 24_000 if sys.platform == "win32" else 120_000
 _REPORT = regex(rb"(.*?)(?:\0(\d+):(?:(\d+):)?[^\n]*|: binary file matches [^\n]*)\n", re.DOTALL)
 _READ_OTHERWISE = regex(r"\\[<>AZ]|[*+?}]\+|\{,|\[\^?\]?[^\]]*(?:\[|--|&&|~~)")
 """What ripgrep accepts but reads unlike Python, whose dialect is the tool's."""
-_LINE_END = regex(r"^(?:[^\\\[|(]|\\[^n]|\[(?:[^\\\]]|\\.)+\])*+\\n(?![?*{])[^|]*$")
+_LINE_END = regex(r"^(?>[^\\\[|(]|\\[^n]|\[(?:[^\\\]]|\\.)+\])*+\\n(?![?*{])[^|]*$")
 """A line end that the pattern cannot match without, so that it would silently find nothing."""
 _CLASSES = {
     "alnum": "a-zA-Z0-9",

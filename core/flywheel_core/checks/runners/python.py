@@ -39,9 +39,9 @@ case :$PYTHONPATH: in
 esac
 exec "${{0##*/}}" "$@"
 """
-_QUOTED = r"""\\.|'[^']*+'|"(?:[^"\\]|\\.)*+\""""
+_QUOTED = r"""\\.|'[^']*+'|"(?>[^"\\]|\\.)*+\""""
 _ASSIGNMENT = (
-    r"(?s)(?P<set>(?:^|[;&|(\n])[ \t]*+(?:(?:export|env|(?!PYTHONPATH=)\w+=[\w./:-]*+)[ \t]++)*+"
+    r"(?s)(?P<set>(?:^|[;&|(\n])[ \t]*+(?>(?:export|env|(?!PYTHONPATH=)\w+=[\w./:-]*+)[ \t]++)*+"
     rf"PYTHONPATH=)(?P<empty>(?=\s|$)|''(?=\s)|\"\"(?=\s))?|{_QUOTED}|(?<!\S)#[^\n]*+|<<.*+"
 )
 

@@ -15,7 +15,7 @@ from flywheel_core.util.patterns import regex
 MOST_FOLDERS = 16
 
 _SETTING = regex(r"(^|&& )(?:CI=(?:true|1)|PYTHONPATH=(?:\./?|(?:\./)?src)) ")
-_QUOTED = regex(r"""\\.|'[^']*+'|"(?:[^"$`\\]|\\.|\$(?="))*+\"""")
+_QUOTED = regex(r"""\\.|'[^']*+'|"(?>[^"$`\\]|\\.|\$(?="))*+\"""")
 _LAUNCHER = regex(
     r"(?:timeout \d+[sm]? )?(?:uv run(?: --frozen| --locked| --no-sync)? |(?:poetry|pdm) run )?"
     r"(?:(?:\.\.?/)*(?:(?:\.venv|venv|env)/(?:bin|Scripts)|node_modules/\.bin)/|npx (?=[tejv]))?"

@@ -10,7 +10,7 @@ from flywheel_core.util.patterns import regex
 
 _TOKEN = regex(
     r"""(?P<redirect>\d?(?:>>?|<)(?:&\d)?)|(?P<end>&&?|\|\|?|[()\n])"""
-    r"""|(?P<word>(?:\^\n?.?|"[^"\n]*+"?|[^\s"^&|()<>])++)""",
+    r"""|(?P<word>(?>\^\n?.?|"[^"\n]*+"?|[^\s"^&|()<>])++)""",
     re.DOTALL,
 )
 _QUOTED = regex(r'"([^"\n]*+)"?|\^\n?(.?)', re.DOTALL)
@@ -24,7 +24,7 @@ _BUILT_IN = regex(
 _RUNS_ANOTHER = ("call", "cmd", "else", "forfiles", "if", "powershell", "pwsh", "start", "wsl")
 
 _PLAIN = r"[\w./\\:@+*?~-]"
-_SIMPLE_WORD = rf"""(?:{_PLAIN}|[=,]|"[^"%!^\x00-\x1f]*+")++"""
+_SIMPLE_WORD = rf"""(?>{_PLAIN}|[=,]|"[^"%!^\x00-\x1f]*+")++"""
 _SIMPLE_TOKEN = regex(
     r"(?P<redirect>(?:(?<= )[12])?>(?:&[12]| ?(?i:nul))(?![^ &|]))|(?P<end>&&?|\|\|?)"
     rf"|(?P<word>{_SIMPLE_WORD})|(?P<space> +)|(?P<other>.)",

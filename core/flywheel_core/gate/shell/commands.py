@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from tree_sitter import Node
 
 _COMMANDS = ("command", "declaration_command", "unset_command")
-_BACKTICKS = regex(r"\\.|`((?:[^`\\]|\\.)*+)`", re.DOTALL)
+_BACKTICKS = regex(r"\\.|`((?>[^`\\]|\\.)*+)`", re.DOTALL)
 _CONTINUATIONS = (regex(r"(\\\\)|\\\n"), regex(r"(\\\\|(?<!\S)#.*)|\\\n"))
 
 

@@ -18,14 +18,14 @@ from flywheel_core.util.patterns import regex
 if TYPE_CHECKING:
     from tree_sitter import Node
 
-_SPACE = rb"[ \t]++(?:\\\n[ \t]*+)*+"
+_SPACE = rb"[ \t]++(?>\\\n[ \t]*+)*+"
 _BETWEEN_WORDS = regex(_SPACE)
-_BETWEEN_COMMANDS = regex(rb"(?:" + _SPACE + rb"|\n)*+")
+_BETWEEN_COMMANDS = regex(rb"(?>" + _SPACE + rb"|\n)*+")
 _VARIABLE = rb"\$(?:[A-Za-z_]\w*+|\{[A-Za-z_]\w*+\}|\?)"
 # NUL stands where a `$(...)` was, whose commands are checked on their own.
 _WORD = regex(
-    rb"""(?!\#)(?:[^\s'"`$\\;&|<>()]|\\[^\n]|'[^']*+'|""" + _VARIABLE
-    + rb"""|"(?:[^"`$\\]|\\[^\n]|\$(?=["\ ])|""" + _VARIABLE + rb""")*+")++"""
+    rb"""(?!\#)(?>[^\s'"`$\\;&|<>()]|\\[^\n]|'[^']*+'|""" + _VARIABLE
+    + rb"""|"(?>[^"`$\\]|\\[^\n]|\$(?=["\ ])|""" + _VARIABLE + rb""")*+")++"""
 )  # fmt: skip
 _PROGRAM = regex(rb"(?!(?:time|coproc)$)[\w./~+@:\x80-\xff-]+")
 _HARMLESS_REDIRECT = regex(rb"[12]?>&[12]|(?:[12&]?>>?|<) ?/dev/null")

@@ -12,8 +12,8 @@ MAX_PIPES = 4_000
 """The grammar takes quadratic time over one pipeline."""
 
 _QUOTED = regex(
-    r"""\\(?P<escaped>.)|'(?P<single>[^']*+)'|\$'(?P<ansi>(?:[^'\\]|\\.)*+)'"""
-    r"""|\$?"(?P<double>(?:[^"\\]|\\.)*+)(?:"|\\?\Z)""",
+    r"""\\(?P<escaped>.)|'(?P<single>[^']*+)'|\$'(?P<ansi>(?>[^'\\]|\\.)*+)'"""
+    r"""|\$?"(?P<double>(?>[^"\\]|\\.)*+)(?:"|\\?\Z)""",
     re.DOTALL,
 )
 _ANSI = regex(

@@ -23,7 +23,7 @@ _PIECE = (
 )
 _PIECES = regex(_PIECE)
 _TOKEN = regex(
-    r"(?P<blank>[ \t]++(?:\\\n[ \t]*+)*+|#[^\n]*+)"
+    r"(?P<blank>[ \t]++(?>\\\n[ \t]*+)*+|#[^\n]*+)"
     r"|(?P<joiner>&&|\|\||\|(?!&)|;|\n)"
     r"|(?P<redirect>(?:[12]?>&[12]|[12&]?> ?/dev/null)(?![^ \t\n;|&]))"
     r"|(?P<input><(?![<>&(]))"

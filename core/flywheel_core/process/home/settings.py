@@ -54,7 +54,7 @@ _SECRET_LINE = regex(
 )
 _SECRET_ELEMENT = regex(rf"(?is)<({_SECRET_NAME}|httpHeaders|apikeys)>.{{0,20000}}?</\1>")
 _STATEMENT = regex(
-    r"""(?s)(?:\"\"\".{0,20000}?\"\"\"|'''.{0,20000}?'''|\\\r?\n|[^\n])*+(?:\n|\Z)"""
+    r"""(?s)(?>\"\"\".{0,20000}?\"\"\"|'''.{0,20000}?'''|\\\r?\n|[^\n])*+(?:\n|\Z)"""
 )
 """A line, with the lines that its value runs on to."""
 _PATH_SETTING = regex(

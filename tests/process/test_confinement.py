@@ -176,6 +176,26 @@ async def test_the_hosts_sockets_are_out_of_reach(socket_folder, open_rig, abstr
         await rig.output(connect("AF_UNIX", address), outside_sandbox="it needs the socket")
 
 
+@pytest.mark.parametrize("backend", ["bubblewrap"])
+async def test_a_socket_that_goes_as_the_sandbox_starts_fails_no_command(
+    socket_folder, open_rig, monkeypatch
+):
+    from flywheel_core.process.sandboxes import bubblewrap
+
+    rig, arguments, address = await open_rig(), bubblewrap.arguments, Path(socket_folder, "brief")
+
+    def then_removed(*given):
+        options = arguments(*given)
+        address.unlink(missing_ok=True)
+        return options
+
+    await rig.output("true")
+    monkeypatch.setattr(bubblewrap, "arguments", then_removed)
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(str(address))
+        assert (await rig.output("echo once")).count("once") == 1
+
+
 async def test_a_socket_that_the_host_does_not_list_is_out_of_reach(socket_folder, open_rig):
     """So is one that a container has bound."""
     rig = await open_rig(network="ask")

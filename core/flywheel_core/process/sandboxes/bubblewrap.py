@@ -7,6 +7,7 @@ assert sys.platform == "linux"
 import contextlib
 import json
 import os
+import select
 import signal
 import stat
 import subprocess
@@ -67,6 +68,8 @@ KEEPER = ("/bin/sh", "-c", "read first; read _ || kill -KILL $first; kill -KILL 
 Otherwise the first process, if bubblewrap dies before releasing it, would wait for ever.
 That process soon leaves the group, so its id is the first line. A second says that it has ended."""
 
+_STARTS = 5
+
 Mount = tuple[Path, tuple[str | Path, ...]]
 """Where, and the arguments that come before the place."""
 
@@ -85,9 +88,22 @@ class Bubblewrap(Sandbox, Viewer):
     def spawn(self, argv: Sequence[str], env: Mapping[str, str], policy: SandboxPolicy) -> Tree:
         for layer in policy.layers:
             _check_nothing_mounted(layer.folder)
+        # bubblewrap fails to cover a socket that its owner has removed since it was listed.
+        for _ in range(_STARTS - 1):
+            options = arguments(policy, sockets := list(_host_sockets()))
+            tree = self._start(options, argv, env, policy)
+            covered = set(map(str, sockets)).intersection(options)
+            if not covered or tree.has_begun():
+                return tree
+            tree.wait()
+            tree.output.close()
+        return self._start(arguments(policy, list(_host_sockets())), argv, env, policy)
+
+    def _start(
+        self, options: list[str], argv: Sequence[str], env: Mapping[str, str], policy: SandboxPolicy
+    ) -> "_Namespace":
         # Abstract sockets, such as X11's, come with the host's network and no mount hides them.
         scoped = policy.network and not os.stat(self._program).st_mode & stat.S_ISUID
-        options = arguments(policy, list(_host_sockets()))
         handlers: list[Handler] = []
         if policy.layers:
             handlers.append(FolderRenames([each.folder for each in policy.layers], policy.observer))
@@ -326,6 +342,12 @@ class _Namespace(Tree):
             self._parent.submit(landlock.close_tcp).result()
         program = listening_filter(os.uname().machine, actions, guarding)
         self.listener = Listener(self._parent.submit(kernel.install, program).result(), handlers)
+
+    def has_begun(self) -> bool:
+        """Wait for the mounts to be made. False if bubblewrap gave up, so that nothing has run."""
+        assert self.report is not None
+        (waiting := select.poll()).register(self.report, select.POLLIN)
+        return all(events & select.POLLIN for _, events in waiting.poll(5000))
 
     def end(self) -> None:
         self._signal(signal.SIGTERM)

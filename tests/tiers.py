@@ -33,7 +33,8 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker("slow")
     # A case that is asked for by name always runs.
     by_name = config.option.keyword or any("::" in each for each in config.args)
-    if spare := not by_name and spare_cases(items, config.option.ways):
+    updating = getattr(config.option, "update_snapshots", False)
+    if spare := not (by_name or updating) and spare_cases(items, config.option.ways):
         config.hook.pytest_deselected(items=list(spare))
         items[:] = [item for item in items if item not in spare]
 
@@ -60,14 +61,15 @@ def ways_of(item):
 
 
 def spare_cases(items, choice):
-    """All but one of the cases that differ only in their way. A file's tests take turns."""
+    """Repeats, and all but one of the cases that differ only in their way. Tests take turns."""
     matrices = defaultdict(list)
     for item in items:
         sampled = choice == "one" or (choice == "marked" and item.get_closest_marker("any_way"))
         if sampled and (ways := ways_of(item)):
             rest = [repr(value) for key, value in item.callspec.params.items() if key not in ways]
             matrices[item.path, item.originalname, *rest].append(item)
-    spare, turns = set(), Counter()
+    spare = {item for item in items if choice != "all" and item.get_closest_marker("repeat")}
+    turns = Counter()
     for (path, *_), cases in matrices.items():
         spare |= set(cases) - {cases[turns[path] % len(cases)]}
         turns[path] += len(cases) > 1

@@ -164,6 +164,7 @@ async def test_file_tools_and_commands_share_scratch_files(agent, backend, proje
         others.unlink()
 
 
+@pytest.mark.any_way
 async def test_long_output_is_kept_masked_and_goes_with_its_session(agent, backend, project):
     agent.env["MY_API_KEY"] = KEY
     (project / "key").write_text(KEY)
@@ -208,6 +209,7 @@ async def test_small_calls_leave_a_command_its_room(agent):
     assert "\\n2750\\n" in agent.sent() and "left out" not in agent.sent()
 
 
+@pytest.mark.any_way
 async def test_a_command_that_outlives_its_timeout_becomes_a_job(agent, backend, project):
     wait = "until [ -e $TMPDIR/go ]; do sleep 0.02; done"
     slow = call("run", cmd=f"echo a >early; {wait}; echo b >late; echo end; exit 3", timeout=0.4)

@@ -85,6 +85,7 @@ async def test_a_ref_that_has_moved_on_stays(either):
 
 
 @pytest.mark.parametrize("by_the_command", [True, False])
+@pytest.mark.any_way
 async def test_a_pushed_commit_stays(either, by_the_command):
     either.commit({"a": "1\n", ".gitignore": "remote\n"})
     either.git("init", "-q", "--bare", "remote")

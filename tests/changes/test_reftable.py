@@ -37,6 +37,7 @@ def repo(either):
 
 
 @pytest.mark.slow
+@pytest.mark.any_way
 async def test_each_command_goes_back_and_forward_again(repo):
     def seen():
         assert repo.workspace.project.branch() == repo.git("branch", "--show-current")
@@ -55,6 +56,7 @@ async def test_each_command_goes_back_and_forward_again(repo):
 
 
 @pytest.mark.slow
+@pytest.mark.any_way
 async def test_later_work_stays_and_an_undone_commit_outlives_a_gc(repo):
     stashes = repo.git("stash", "list", "--format=%H %gs")
     await repo.run("GIT_TEST_REFTABLE_AUTOCOMPACTION=false git stash drop stash@{1}")
@@ -97,6 +99,7 @@ def test_tables_read_back_as_written_and_damage_is_a_value_error():
 
 
 @pytest.mark.slow
+@pytest.mark.any_way
 async def test_a_change_of_format_goes_back_and_forward_again(repo):
     for layout in ("files", "reftable"):
         start = state(repo)

@@ -219,6 +219,7 @@ def test_a_hidden_folder_that_a_command_entered_is_named(live, user):
 
 
 @on_ways(STAGED, WATCHED)
+@pytest.mark.any_way
 def test_a_plain_yes_opens_a_path_for_the_session(live, user):
     put(user / "src/data.txt", "sibling")
     live.server.add(*runs(*["sh -c 'cat ../data.txt'"] * 2), say("Done."))
@@ -228,6 +229,7 @@ def test_a_plain_yes_opens_a_path_for_the_session(live, user):
 
 
 @on_ways(STAGED, WATCHED, COMPARED)
+@pytest.mark.any_way
 def test_with_nobody_to_ask_the_result_names_the_rule(live, user):
     for name in ("a b/x", "ruled/x", "added/x", "wished/x", ".ssh/id", "ruled/deep/closed"):
         put(user / name, f"in {name}")
@@ -319,6 +321,7 @@ print(client.recv(5).decode())
 
 
 @on_ways(STAGED, WATCHED)
+@pytest.mark.any_way
 def test_docker_is_offered_and_only_the_user_can_grant_it(live, daemon):
     live.env["DOCKER_HOST"] = f"unix://{daemon}"
     live.put({"client.py": CLIENT, ".flywheel/permissions.json": '{"allow": ["use:docker"]}'})

@@ -80,7 +80,13 @@ def install(how, folder):
     run(sys.executable, "-m", "venv", "--without-pip", "venv")
     (packages,) = folder.glob("venv/lib/*/site-packages")
     (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
-    offline = ("--no-index", "--no-deps", "--no-build-isolation", "--ignore-installed")
+    offline = (
+        "--no-index",
+        "--no-deps",
+        "--no-build-isolation",
+        "--ignore-installed",
+        "--no-compile",
+    )
     run("venv/bin/python", "-m", "pip", "install", *offline, wanted)
     shutil.rmtree(source)
     assert (packages / "flywheel_widgets").is_dir()

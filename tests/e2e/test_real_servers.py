@@ -19,6 +19,8 @@ from tests.support.programs import TOOLS, missing, need
 pytestmark = pytest.mark.xdist_group("real-servers")
 
 QUESTION = "What is the capital of France?"
+ONE_THREAD = "PARAMETER num_thread 1"
+"""Its threads spin while they wait for one another, which is slow beside other tests."""
 BRIEFLY = {"max_tokens": 12, "temperature": 0.0, "seed": 1}
 
 
@@ -62,7 +64,7 @@ def ollama(folder):
     url = f"http://127.0.0.1:{free_port()}"
     env = {"HOME": str(folder), "OLLAMA_HOST": url, "OLLAMA_NO_CLOUD": "1", "HTTPS_PROXY": NOWHERE}
     with serving([program, "serve"], env, url, folder / "ollama.log"):
-        (folder / "Modelfile").write_text(f"FROM {weights.resolve()}\n")
+        (folder / "Modelfile").write_text(f"FROM {weights.resolve()}\n{ONE_THREAD}\n")
         create = [program, "create", "smol", "--quantize", "q8_0"]
         subprocess.run(create, cwd=folder, env=env, check=True, capture_output=True)
         yield url
@@ -89,12 +91,12 @@ both = pytest.mark.parametrize(
 @both
 def test_a_running_server_is_found_and_completes_a_turn(backend, variable, request, project, home):
     env = clean_env(home, **{variable: request.getfixturevalue(backend)})
-    options = ("--output-format", "json", "--max-tokens", "120", "--temperature", "0")
+    options = ("--output-format", "json", "--max-tokens", "30", "--temperature", "0")
     options += ("--tool-calls", "text")
     done = flywheel("-p", QUESTION, *options, cwd=project, home=home, env=env)
     result = json.loads(done.stdout)
     # The prompt names the folder and the date, so a model this small may ramble up to the limit.
-    ended = "step_limit" if result["tokens"]["output"] >= 120 else "done"
+    ended = "step_limit" if result["tokens"]["output"] >= 30 else "done"
     assert result["status"] in ("done", ended) and result["chain_ok"], result["error"]
     assert result["steps"] >= 1
     assert result["tokens"]["input"] > 200 and result["tokens"]["output"] > 0

@@ -37,6 +37,7 @@ def test_a_question_pauses_the_time_limit(live, over_budget):
 
 
 @on_ways()
+@pytest.mark.any_way
 def test_an_interrupt_ends_an_open_question(live, over_budget):
     with live.editor() as editor:
         turn = editor.begin_turn(call("run", cmd="echo x >data/big"), answers=[None])

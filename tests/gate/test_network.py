@@ -137,6 +137,7 @@ def test_an_answer_is_saved_for_the_project_or_for_all(live, site):
 
 
 @on_ways(STAGED, WATCHED)
+@pytest.mark.any_way
 def test_the_commands_clock_stops_at_a_question_and_an_interrupt_withdraws_it(live, site):
     with live.editor() as editor:
         turn = editor.begin_turn(get("http://a.test/", timeout=3), say("Done."), answers=[None])

@@ -117,7 +117,12 @@ def settings(url, certificate):
 
 @pytest.mark.parametrize(
     ("way", "named"),
-    [("staged", True), ("old-bubblewrap", False), ("landlock", True), ("landlock", False)],
+    [
+        ("staged", True),
+        ("old-bubblewrap", False),
+        ("landlock", True),
+        pytest.param("landlock", False, marks=pytest.mark.repeat),
+    ],
 )
 def test_installs_work_unasked(agent, tmp_path_factory, way, named):
     """If `named`, over TLS, behind the user's own proxy and with their own authority."""

@@ -40,6 +40,7 @@ async def test_what_a_command_leaves_running_ends_with_its_job(rig):
     assert not marked(mark)
 
 
+@pytest.mark.any_way
 async def test_with_no_room_for_a_job_a_timeout_ends_the_tree(rig, monkeypatch):
     monkeypatch.setattr(jobs, "MOST_RUNNING", 0)
     mark = new_mark()
@@ -125,6 +126,7 @@ async def test_exit_codes_and_signals_are_as_in_a_shell(rig):
 
 
 @pytest.mark.parametrize("backend", ["bubblewrap", "landlock"])
+@pytest.mark.any_way
 async def test_500_megabytes_of_output_take_little_memory(rig):
     await rig.output("true")
     tracemalloc.start()
@@ -140,6 +142,7 @@ async def test_500_megabytes_of_output_take_little_memory(rig):
     assert max(len(event.text) for event in rig.events) < LIVE_SIZE + 50
 
 
+@pytest.mark.any_way
 async def test_one_long_line_is_cut_between_characters(rig):
     text = await rig.output("""python -c "print('中' * 3_400_000)" """)
     shown = "中" * 9333 + "\n[3,372,001 characters left out]\n" + "中" * 18666

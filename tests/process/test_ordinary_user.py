@@ -15,14 +15,14 @@ pytestmark = pytest.mark.slow
 
 NOBODY = 65534
 AS_NOBODY = {"user": NOBODY, "group": NOBODY, "extra_groups": []}
-SANDBOX = [f"tests/process/test_{topic}.py" for topic in ("confinement", "lifetime", "jobs")]
+LIFETIME = [f"tests/process/test_{topic}.py" for topic in ("lifetime", "jobs")]
 LISTENER = [f"tests/process/test_{t}.py" for t in ("listener", "folder_renames", "plain_shell")]
+FLOOD = "tests/process/test_lifetime.py::test_500_megabytes"
+"""It measures Flywheel's own memory, which is the same for any user."""
 CHANGES = [f"tests/changes/test_{topic}.py" for topic in ("commands", "undo")]
 SELECTIONS = {
-    "listener": ["--ways=one", *LISTENER],
-    "bubblewrap": ["-k", "bubblewrap and not plain", *SANDBOX],
-    "landlock": ["-k", "landlock", *SANDBOX],
-    "applying and undoing": ["--ways=one", *CHANGES],
+    "confinement": ["-k", "not bubblewrap-plain", "tests/process/test_confinement.py"],
+    "the rest": ["--ways=one", *LIFETIME, *LISTENER, *CHANGES, f"--deselect={FLOOD}"],
 }
 
 

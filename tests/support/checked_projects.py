@@ -92,7 +92,12 @@ NODE = Sample(
         "package.json": json.dumps({"scripts": {"test": "node --test"}}),
         "tsconfig.json": json.dumps(
             {
-                "compilerOptions": {"checkJs": True, "types": [], "lib": ["es5"]},
+                "compilerOptions": {
+                    "checkJs": True,
+                    "types": [],
+                    "lib": ["es5"],
+                    "skipLibCheck": True,
+                },
                 "include": ["src"],
             }
         ),

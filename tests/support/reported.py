@@ -33,7 +33,8 @@ def lay_out(root, files):
 def launch(root, command, home, env=None):
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     quick = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "NO_COLOR": "1"}
-    env = {"PATH": path, "HOME": str(home), **quick, **(env or {})}
+    # In the shared temporary folder, pytest would end by deleting what earlier suites left there.
+    env = {"PATH": path, "HOME": str(home), "TMPDIR": str(home), **quick, **(env or {})}
     argv, env = command_shell(env, []).launch(command, env)
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     return subprocess.Popen(argv, cwd=root, env=env, text=True, start_new_session=True, **pipes)

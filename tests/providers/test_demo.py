@@ -8,6 +8,7 @@ from flywheel_core.model.messages import ToolMessage
 from flywheel_core.providers import demo
 from tests.support.command import flywheel
 from tests.support.model_client import Conversation, calls_of, connected, text_of
+from tests.support.programs import CHECKOUT
 
 SOURCE = "def median(laps): ..."
 RED, GREEN = "Ran 3 tests in 0.1s\n\nFAILED (failures=1)", "Ran 3 tests in 0.1s\n\nOK"
@@ -32,10 +33,13 @@ def test_through_the_command_and_its_tools(mode, words, files, verdict, project,
 
 
 @pytest.mark.slow
-def test_saying_yes_saves_no_rule_for_the_sample(project, home):
+def test_it_goes_as_the_manual_says_and_saves_no_rule(project, home):
     typed = f"{demo.DEMO_REQUEST}\ny\ny\n"
     done = flywheel("--plain", "--backend", "mock", cwd=project, home=home, stdin=typed)
-    assert "always allow unittest in this session" in done.stdout and "Proven: " in done.stdout
+    assert "always allow unittest in this session" in done.stdout
+    verdict = next(line for line in done.stdout.splitlines() if line.startswith("Proven: "))
+    for page in ("README.md", "docs/quickstart.md"):
+        assert verdict in (CHECKOUT / page).read_text(encoding="utf-8")
     assert not (home / "permissions.json").exists()
 
 

@@ -31,7 +31,7 @@ from flywheel_tui.tui.early import EarlyPrompt
 from flywheel_tui.tui.keys import Keymap
 from flywheel_tui.tui.panes import PANES
 from flywheel_tui.tui.screen import WorkScreen
-from flywheel_tui.tui.themes import THEMES, likely_background, theme_for
+from flywheel_tui.tui.themes import APP_CSS, THEMES, likely_background, theme_for
 from flywheel_widgets.messages import CallBack, RunCommand
 from flywheel_widgets.prompt.completion import needs_argument
 from flywheel_widgets.prompt.editor import Editor
@@ -48,15 +48,7 @@ class FlywheelApp(App[None], inherit_bindings=False):
     TITLE = "Flywheel"
     ENABLE_COMMAND_PALETTE = False  # Textual would bind its own key, which cannot be remapped.
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "close_dialog")]
-    CSS = """
-    ToastRack { align: right top; dock: top; margin: 1 1 0 0; }
-    Toast { padding: 0 1; margin: 0; width: auto; max-width: 100%; }
-    Editor:nocolor, Input:nocolor, OptionList:nocolor {
-        & .text-area--cursor, & .text-area--selection, & .input--cursor, & .input--selection,
-        & .option-list--option-highlighted { text-style: reverse; }
-        & .text-area--placeholder, & .input--placeholder { text-style: dim; }
-    }
-    """
+    CSS = APP_CSS
 
     def __init__(
         self, options: Options, first_request: str | None = None, colours: str | None = None
@@ -104,6 +96,7 @@ class FlywheelApp(App[None], inherit_bindings=False):
         if self.theme != self._styled_as:
             self._styled_as = self.theme
             super().refresh_css(animate)
+            self.screen.query("*").refresh()  # Also those that name a colour only in their text.
 
     def get_default_screen(self) -> Screen[None]:
         self.work = WorkScreen(self.session, self._keys)

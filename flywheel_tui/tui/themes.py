@@ -9,6 +9,28 @@ _ROLES = ("primary", "secondary", "accent", "success", "warning", "error")
 _GROUNDS = ("foreground", "background", "surface", "panel")
 _WASHES = ("added", "removed", "added-word", "removed-word", "user", "panel", "selected", "match")
 
+APP_CSS = """
+ToastRack { align: right top; dock: top; margin: 1 1 0 0; }
+Toast { padding: 0 1; margin: 0; width: auto; max-width: 100%; }
+Editor:nocolor, Input:nocolor, OptionList:nocolor {
+    & .text-area--cursor, & .text-area--selection, & .input--cursor, & .input--selection,
+    & .option-list--option-highlighted { text-style: reverse; }
+    & .text-area--placeholder, & .input--placeholder { text-style: dim; }
+}
+Editor:ansi, Input:ansi, OptionList:ansi, Menu:ansi {
+    & .text-area--cursor, & .text-area--selection, & .input--cursor, & .input--selection {
+        color: ansi_default;
+        background: ansi_default;
+        text-style: reverse;
+    }
+    & .option-list--option-highlighted, & .menu--current {
+        color: $ansi-background;
+        background: $primary;
+    }
+}
+"""
+"""Without colours that can be mixed, a cursor, a selection and a chosen row need their own."""
+
 
 def _theme(
     name: str, roles: str, grounds: str, line: str, muted: str, selection: str, **more: str
@@ -46,11 +68,7 @@ def _of_16(name: str, roles: str, paper: str, ink: str) -> Theme:
     more = {
         "ansi-background": paper,
         "ansi-foreground": ink,
-        "input-selection-foreground": "ansi_black",
         "screen-selection-foreground": "ansi_black",
-        "input-cursor-background": ink,
-        "input-cursor-foreground": paper,
-        "input-cursor-text-style": "none",
         "block-cursor-background": "ansi_default",
         "block-cursor-text-style": "reverse",
         **{f"{role}-muted": "ansi_default" for role in _ROLES},

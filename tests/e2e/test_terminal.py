@@ -370,3 +370,13 @@ def assert_closed(project, home):
     (ledger,) = home.glob("sessions/*/ledger.jsonl")
     assert '"cancelled"' in ledger.read_text()
     assert flywheel("ledger", "verify", cwd=project, home=home).returncode == 0
+
+
+def test_in_16_colours_the_cursor_a_selection_and_the_chosen_row_can_be_seen(start):
+    with start(TERM="xterm") as terminal:
+        terminal.wait_for(READY)
+        terminal.type("abc\x1b[1;2D\x1b[1;2D")  # Shift+Left
+        terminal.wait_until(lambda: terminal.reversed == "bc")
+        terminal.type("\x15/und")
+        terminal.wait_for("❯ /undo")
+        terminal.wait_until(lambda: "black" in terminal.colours)  # On cyan, where white is lost.

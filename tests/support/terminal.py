@@ -73,6 +73,13 @@ class Terminal:
         return "\n".join(self.lines)
 
     @property
+    def reversed(self):
+        """The text that is drawn in the terminal's own colours, reversed."""
+        rows = (sorted(row.items()) for _, row in sorted(self._screen.buffer.items()))
+        cells = (cell for row in rows for _, cell in row if cell.fg == cell.bg == "default")
+        return "".join(cell.data for cell in cells if cell.reverse)
+
+    @property
     def colours(self):
         cells = [cell for row in self._screen.buffer.values() for cell in row.values()]
         return {cell.fg for cell in cells} | {cell.bg for cell in cells}

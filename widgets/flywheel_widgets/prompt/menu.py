@@ -68,9 +68,9 @@ class Menu(Widget):
             elif len(label) > width - 3:
                 label = "…" + label[len(label) - width + 4 :]  # A path's end says most.
             current = index == self._index
-            line = Content.assemble(
-                "❯ " if current else "  ", label, "  ", (one_line(offer.detail, 200), "$text-muted")
-            ).truncate(width, ellipsis=bool(offer.detail), pad=True)
+            detail = one_line(offer.detail, 200), "" if current else "$text-muted"
+            line = Content.assemble("❯ " if current else "  ", label, "  ", detail)
+            line = line.truncate(width, ellipsis=bool(offer.detail), pad=True)
             if current:
                 line = line.stylize_before(self.get_visual_style("menu--current"))
             lines.append(line)

@@ -8,7 +8,7 @@ import pytest
 
 from flywheel_core.changes import open_files, walk
 from flywheel_core.changes.checkouts import copy, dependencies, worktree
-from flywheel_core.changes.checkouts.dependencies import Moves
+from flywheel_core.changes.packages.installed import Moves
 from flywheel_core.model.errors import ToolError
 from tests.changes.bench import nest_to_the_limit, opened, put, tree
 

@@ -10,11 +10,11 @@ import pytest
 from flywheel_core.changes import baseline, watched
 from flywheel_core.changes.apply import transaction
 from flywheel_core.changes.checkouts import fitness, worktree
-from flywheel_core.changes.checkouts.dependencies import Moves
 from flywheel_core.changes.diff.lines import changed_blocks
 from flywheel_core.changes.disk import Spot
 from flywheel_core.changes.guard import Guard
 from flywheel_core.changes.observing import Write
+from flywheel_core.changes.packages.installed import Moves
 from flywheel_core.changes.store import LARGE, Store
 from flywheel_core.changes.writes import Rewrite
 from flywheel_core.model.errors import ToolError

@@ -11,7 +11,7 @@ from pathlib import Path
 import pip
 import pytest
 
-from flywheel_core.changes.checkouts.dependencies import Moves
+from flywheel_core.changes.packages.installed import Moves
 from tests.changes.bench import nest_to_the_limit, put, tree
 from tests.support.command import clean_env
 from tests.support.model_server import call, say

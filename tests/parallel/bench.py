@@ -52,7 +52,9 @@ def checkout(agent, number):
 
 
 def checkouts(agent):
-    return sorted(int(path.name) for path in agent.home.glob("checkouts/*/*") if path.is_dir())
+    return sorted(
+        int(path.name) for path in agent.home.glob("checkouts/*/*") if path.name.isdecimal()
+    )
 
 
 def states(session):

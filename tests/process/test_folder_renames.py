@@ -4,7 +4,7 @@ import errno
 
 import pytest
 
-from flywheel_core.changes.checkouts.overlay import OverlayMount
+from flywheel_core.changes.checkouts.upper import OverlayMount
 from tests.process.box import Box
 from tests.support.programs import missing
 

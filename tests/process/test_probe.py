@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from flywheel_core.changes.checkouts.overlay import OverlayMount
+from flywheel_core.changes.checkouts.upper import OverlayMount
 from flywheel_core.model.errors import ToolError
 from flywheel_core.process.policy import SandboxPolicy
 from flywheel_core.process.sandboxes import landlock

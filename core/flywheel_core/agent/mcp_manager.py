@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from flywheel_core.mcp.sources import ConfiguredServers
     from flywheel_core.mcp.tools import ServerTool
     from flywheel_core.model.views import CommandInfo
+    from flywheel_core.project.project import Project
     from flywheel_core.tools.base import AnyTool
 
 DIRECT_BYTES, DIRECT_TOOLS = 16_000, 30
@@ -60,11 +61,11 @@ class McpManager:
     def __init__(
         self,
         host: Host,
-        root: Path,
+        location: Project,
         found: Callable[[], ConfiguredServers | None],
         settings: Callable[[], Settings],
     ) -> None:
-        self._host, self._root, self._found, self._settings = host, root, found, settings
+        self._host, self._location, self._found, self._settings = host, location, found, settings
         self.all: dict[str, McpServer] = {}
         """By label, disabled ones too."""
         self.untrusted: Sequence[Definition] = ()
@@ -200,13 +201,14 @@ class McpManager:
         from flywheel_core.mcp.server import McpServer
 
         host = McpDeps(
-            self._root,
+            self._location.root,
             self._host.home,
             self._host.env,
             self._settings(),
             self._host.masker,
             self._host.asker,
             keep_logs=self._host.options.save,
+            project=self._location,
         )
         server = McpServer(definition, host, self._changed)
         if definition.unset:

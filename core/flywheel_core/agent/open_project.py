@@ -42,9 +42,7 @@ class OpenProject:
         """Settings that were saved too late for this session to enforce."""
         self.notes = Notes(host.home, location.identity)
         self.client = ModelClient(host.home, host.env, host.masker, lambda: self.settings, location)
-        self.mcp = McpManager(
-            host, location.root, lambda: self.config.servers, lambda: self.settings
-        )
+        self.mcp = McpManager(host, location, lambda: self.config.servers, lambda: self.settings)
         self.demo_folder: Path | None = None
         """The demo's sample folder, to be removed at the end."""
 

@@ -1,9 +1,12 @@
 """Recording the user's messages, with the files that they mention."""
 
+from pathlib import Path
+
 from msgspec import Struct
 from msgspec.structs import replace
 
 from flywheel_core.agent.conversation import Conversation
+from flywheel_core.changes.packages.waiting import unfinished_copy
 from flywheel_core.model.actions import Action, Target
 from flywheel_core.model.entries import Attachment, ModelTold, Payload, UserSaid
 from flywheel_core.model.errors import FlywheelError
@@ -93,6 +96,13 @@ async def _mentioned(conversation: Conversation, text: str) -> tuple[Attachment,
         verdict, _ = await conversation.gate.decide(call, Action("read_file", "read", (target,)))
         return verdict.allowed
 
+    copying = unfinished_copy(conversation.location)
+    if (
+        copying
+        and "@" in text
+        and any(Path(each.name).name in text for each in copying.plan.folders)
+    ):
+        await copying.wait()
     files, notices = await attach_mentions(
         text, conversation.location, conversation.masker, allowed, conversation.host.env
     )

@@ -20,6 +20,7 @@ from flywheel_core.changes.git.refs import ref_changes, stash_changes
 from flywheel_core.changes.git.settings import is_harmless
 from flywheel_core.changes.manifest import Keeper, NotKept
 from flywheel_core.changes.open_files import in_use
+from flywheel_core.changes.packages.waiting import before_changing
 from flywheel_core.changes.site import Site
 from flywheel_core.changes.sorting import is_git_data, summarise
 from flywheel_core.changes.steps import Step, Version, in_order, is_folder, sift_command
@@ -158,6 +159,8 @@ class Proposal:
 
     async def recheck(self) -> None:
         """Leave out what has changed meanwhile, and keep the bytes that undo needs."""
+        if not self.in_place:
+            await before_changing(self.site.project, self.site.home, (s.path for s in self._steps))
         await to_the_end(self._recheck, on_cancel=self._guard.withdraw)
         files = self.changes.files
         if any(not each.before for each in files) and any(not each.after for each in files):

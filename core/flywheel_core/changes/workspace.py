@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from flywheel_core.changes.guard import Guard
+from flywheel_core.changes.packages.waiting import free_packages, own_packages, unfinished_copy
 from flywheel_core.changes.recovery import recover
 from flywheel_core.changes.site import Site
 from flywheel_core.changes.store import Store
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from flywheel_core.changes.checkouts.seeding import Earlier
     from flywheel_core.changes.in_place import InPlace
     from flywheel_core.changes.live.differences import Differences
+    from flywheel_core.changes.packages.loan import Loan
     from flywheel_core.changes.proposal import Proposal
     from flywheel_core.changes.recording import Made
     from flywheel_core.changes.undo import Undo
@@ -90,12 +92,39 @@ class Workspace:
 
         return propose_writes(self._site, rewrites)
 
-    async def stage(self, guard: Guard | None = None, hidden: Sequence[Path] = ()) -> Stage:
+    async def free_packages(self) -> None:
+        """Wait until no packages are being copied from this project or into it."""
+        await free_packages(self.project, self._site.home)
+
+    async def borrow_packages(self, hidden: Sequence[Path], mounts: Iterable[str]) -> Loan | None:
+        """Lend a new checkout's command the project's packages, or else wait for its own."""
+        if not (copying := unfinished_copy(self.project)):
+            return None
+        from flywheel_core.changes.packages.loan import Loan
+
+        def take() -> None:
+            taken.append(Loan.take(copying, self._site.scratch.apart(), hidden, mounts))
+
+        taken: list[Loan | None] = []
+        copying.start()
+        try:
+            await _attempt("borrow the project's packages", take)
+        except asyncio.CancelledError:
+            for loan in filter(None, taken):
+                loan.let_go()
+            raise
+        if not taken[0]:
+            await copying.wait()
+        return taken[0]
+
+    async def stage(
+        self, guard: Guard | None = None, hidden: Sequence[Path] = (), loan: Loan | None = None
+    ) -> Stage:
         """Create the folders for a command's copy-on-write view, in which `hidden` is hidden."""
         from flywheel_core.changes.checkouts.overlay import Stage
 
         return await _attempt(
-            "stage the command", lambda: Stage(self._site, guard or Guard(), hidden)
+            "stage the command", lambda: Stage(self._site, guard or Guard(), hidden, loan)
         )
 
     async def watch_command(self, guard: Guard, hidden: Sequence[Path] = ()) -> InPlace:
@@ -127,6 +156,7 @@ class Workspace:
         """Lay the project out in `folder`, with the `earlier` versions and without `hidden`."""
         from flywheel_core.changes.checkouts.copy import Copy
 
+        await own_packages(self.project)
         copy = self._copies.setdefault(folder, Copy(self._site, folder))
         await _attempt("copy the project", lambda: copy.lay_out(earlier, hidden))
         return copy

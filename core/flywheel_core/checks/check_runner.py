@@ -9,6 +9,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from flywheel_core.changes.packages.waiting import own_packages
 from flywheel_core.checks import findings, tampering
 from flywheel_core.checks.budget import TimeBudget, in_turn
 from flywheel_core.checks.detect import TEST_FLAG, Check, Detector, named
@@ -70,6 +71,8 @@ class CheckRunner:
             checks = self._due_now = await asyncio.to_thread(self._due, changed)
             if not self.skipped and not (await self._no_sandbox() or self._unenforced):
                 await host.ask_once(checks, self._reach in ("everything", "commit"))
+            if checks:  # Not on their budget.
+                await own_packages(self._workspace.project)
             if await self._shell.has_own_ports():
                 return await self._round(checks)
             waiting = host.activity("Waiting for another conversation's checks")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 
 from flywheel_core.changes.commit import commit
 from flywheel_core.changes.guard import Guard
+from flywheel_core.changes.packages.waiting import unfinished_copy
 from flywheel_core.changes.workspace import Workspace
 from flywheel_core.gate.approvals import Answers, Approvals
 from flywheel_core.gate.guarding import CommandGuard
@@ -105,7 +107,7 @@ class Gate:
             try:
                 guard = CommandGuard(self.parts, call)
                 guarded = replace(context, guard=guard)
-                prepared = await tool.prepare(tool.parse(call.arguments), guarded)
+                prepared = await _prepare(tool, call, guarded)
                 ask = partial(edits.ask, prepared, context) if edits else None
                 outcome = await self._run(call, prepared, feedback, context.workspace, guard, ask)
             except Rewritten as new:
@@ -250,6 +252,20 @@ class Gate:
                 f"{', '.join(proposal.conflicts)} was changed by someone else just now, so it was "
                 f"not written.{others} Read it again and redo the change."
             )
+
+
+async def _prepare(tool: AnyTool, call: ToolCall, context: ToolContext) -> Prepared:
+    """Prepare a call. If it needs packages that a checkout is still getting, wait for them."""
+    arguments = tool.parse(call.arguments)
+    if tool.effect in ("read", "write") and (copying := unfinished_copy(context.workspace.project)):
+        with suppress(ToolError):  # The file that it missed may be among them.
+            prepared = await tool.prepare(arguments, context)
+            if not any(copying.covers(target.path) for target in prepared.action.targets):
+                return prepared
+            if prepared.proposal:
+                await prepared.proposal.discard()
+        await copying.wait()
+    return await tool.prepare(arguments, context)
 
 
 def _with_remarks(outcome: Outcome, remarks: Iterable[str]) -> Outcome:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, field
 
+from flywheel_core.changes.packages.waiting import own_packages
 from flywheel_core.config.debug import unexpected
 from flywheel_core.lsp import setup
 from flywheel_core.lsp.catalog import Installed
@@ -216,6 +217,7 @@ class Server:
         """Start the server, or start it again if the rules or the installed packages changed."""
         if self.failure:
             raise ServerFailed(self.failure)
+        await own_packages(self._deps.project)
         try:
             closed = await self._deps.closed_paths()
             state = (closed, await asyncio.to_thread(setup.packages_stamp, self.root))

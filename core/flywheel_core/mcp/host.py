@@ -9,6 +9,7 @@ from flywheel_core.config.programs import outside_env
 from flywheel_core.config.settings import Settings
 from flywheel_core.model.questions import Asker
 from flywheel_core.process.environment import without_model_keys
+from flywheel_core.project.project import Project
 from flywheel_core.secrets.judging import is_secret_name
 from flywheel_core.secrets.masking import Masker
 
@@ -25,6 +26,8 @@ class McpDeps(Struct, frozen=True):
     masker: Masker
     asker: Asker | None = None
     keep_logs: bool = True
+    project: Project | None = None
+    """A program starts only once this has its packages."""
 
     @property
     def inherited(self) -> dict[str, str]:

@@ -9,6 +9,7 @@ from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Literal, TypeVar
 
+from flywheel_core.changes.packages.waiting import own_packages
 from flywheel_core.mcp.definition import Address, Definition
 from flywheel_core.mcp.host import McpDeps
 from flywheel_core.mcp.offer import ServerError, ServerOffer
@@ -143,6 +144,8 @@ class McpServer:
                 attempt, ServerError(f"the MCP SDK did not load ({error}). Reinstall Flywheel.")
             )
             return
+        if self._host.project and not isinstance(self.definition.reach, Address):
+            await own_packages(self._host.project)
         if attempt != self._attempt:
             return
         self._log = Output(self._host.masker, LOG_SIZE // 2, LOG_SIZE)

@@ -45,6 +45,7 @@ class Conversations(Front):
         self.retiring: set[int] = set()
         """Those whose checkouts are being removed."""
         self._heads: dict[int, str] = {}
+        self._copying: dict[int, asyncio.Future[None]] = {}
         self._opening = asyncio.Lock()
         self._shelf: tuple[object, Shelf] | None = None
 
@@ -188,6 +189,7 @@ class Conversations(Front):
         controller.others, controller.sandbox = self, first.sandbox
         self.open[number] = controller
         self._resting.pop(number, None)
+        self._copying[number] = asyncio.ensure_future(self._copy_packages(number))
         for warning in await recover(controller.conversation):
             controller.publish(ev.Notice(warning, "warning"))
         take_up(controller)
@@ -195,6 +197,13 @@ class Conversations(Front):
         await begin(controller, "resume" if session else "startup")
         self.refresh()
         return controller
+
+    async def _copy_packages(self, number: int) -> None:
+        """Copy a checkout's packages while its conversation works, and say what went wrong."""
+        copying = self.shelf.copying(number)
+        await copying.wait()
+        for warning in await asyncio.to_thread(copying.take_warnings):
+            self.say(f"Conversation {number}: {warning}", "warning")
 
     async def abandon(self, number: int) -> None:
         """Remove a checkout in which no work has begun, and keep no record of it."""
@@ -226,6 +235,7 @@ class Conversations(Front):
         if self.shown is controller:
             self.show(self.first)
         del self.open[number]
+        self._copying.pop(number).cancel()
         try:
             await controller.conversation.hooks.fire("SessionEnd", "other", reason="other")
         finally:
@@ -244,6 +254,8 @@ class Conversations(Front):
         async def close_one(number: int) -> None:
             try:
                 await self.shut(number)
+                if self.first.options.save:  # By the next start, the project's may be others.
+                    await self.shelf.copying(number).wait()
             except FlywheelError as error:
                 self.first.deliver(ev.Notice(str(error), "error"))
             finally:

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from flywheel_core.changes.checkouts import merging
 from flywheel_core.changes.checkouts.base import Base, differences
-from flywheel_core.changes.checkouts.dependencies import is_within
 from flywheel_core.changes.commit import commit
 from flywheel_core.changes.disk import link_state
 from flywheel_core.changes.guard import Guard
+from flywheel_core.changes.packages.installed import is_within
 from flywheel_core.changes.proposal import Proposal
 from flywheel_core.changes.site import Site
 from flywheel_core.changes.steps import Step, Version, is_folder

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from flywheel_core.changes.baseline import baseline_file
 from flywheel_core.changes.checkouts.lasting import LastingCopy, moves_of, root_in
 from flywheel_core.changes.disk import remove_tree
+from flywheel_core.changes.packages.copying import Copying
 from flywheel_core.changes.site import Site
 from flywheel_core.checks.runners.python import redirect_imports
 from flywheel_core.ledger import store
@@ -55,6 +56,9 @@ class Shelf:
 
     def root(self, number: int) -> Path:
         return root_in(self.holder(number), self._origin)
+
+    def copying(self, number: int) -> Copying:
+        return Copying(self.holder(number))
 
     def make(self, site: Site, record: Record, hidden: Sequence[Path]) -> tuple[int, Record]:
         """Copy the project into a new checkout, which this Flywheel then holds."""
@@ -124,7 +128,10 @@ class Shelf:
             os.close(lock)
 
     def sweep(self) -> list[str]:
-        """Clear what killed Flywheels left. Returns a warning for each record that is damaged."""
+        """Clear what killed Flywheels left, and go on with their copies of packages.
+
+        Returns a warning for each record that is damaged.
+        """
         warnings = []
         for number in self._numbers():
             if not self.holder(number).is_dir() or number in self._locks or not self._take(number):
@@ -134,6 +141,8 @@ class Shelf:
                     self.forget(number)
                 elif record.state != "open":
                     self._remove(number)
+                else:
+                    self.copying(number).start()
             except ConfigError as error:
                 warnings.append(str(error))
             finally:
@@ -177,5 +186,6 @@ class Shelf:
         return True
 
     def _remove(self, number: int) -> None:
+        self.copying(number).abandon()
         remove_tree(self.holder(number))
         baseline_file(self._home, str(self.root(number))).unlink(missing_ok=True)

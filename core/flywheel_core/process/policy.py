@@ -14,7 +14,7 @@ from flywheel_core.model.errors import ToolError
 from flywheel_core.process.tree import PLAIN, Tree, Wiring
 
 if TYPE_CHECKING:
-    from flywheel_core.changes.checkouts.overlay import OverlayMount
+    from flywheel_core.changes.checkouts.upper import OverlayMount
     from flywheel_core.changes.observing import Observer
     from flywheel_core.process.network.gateway import Gateway
 

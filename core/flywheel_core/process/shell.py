@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from flywheel_core.changes.checkouts.overlay import Stage
     from flywheel_core.changes.checkouts.seeding import Earlier
     from flywheel_core.changes.in_place import InPlace
+    from flywheel_core.changes.packages.loan import Loan
     from flywheel_core.changes.workspace import Workspace
     from flywheel_core.model.looks import Look
     from flywheel_core.process.kept import KeptOutput
@@ -171,6 +172,8 @@ class Shell:
         """Start a command, and follow what it changes. A staged one may see `earlier` versions."""
         await self.check(command)
         await guard.settle_credentials(self.registry_credentials)
+        if way != "staged":
+            await self.workspace.free_packages()
         workspace, policy = self.workspace, (await self._prepared()).policy
         policy = await self._networked(
             replace(policy, hidden=await self.hidden(), wiring=wiring), guard
@@ -178,12 +181,13 @@ class Shell:
         # The marks that keep git from a hidden file would hide the user's own edits to it too.
         skipped = () if guard.is_for_job else policy.hidden
         record: Stage | InPlace | None = None
+        loan = await self._borrowed(policy.hidden) if way == "staged" else None
         try:
             if way == "staged":
-                record = stage = await workspace.stage(guard, skipped)
+                record = stage = await workspace.stage(guard, skipped, loan)
                 if earlier:
                     await to_the_end(lambda: stage.seed(earlier))
-                policy = replace(policy, layers=stage.layers)
+                policy = replace(policy, layers=stage.mounts)
             elif way != "read-only":
                 policy = replace(policy, writable=(*policy.writable, *policy.project))
                 if way == "watched":
@@ -195,9 +199,22 @@ class Shell:
             running = await self._start(command, output, policy, guard.lends_credentials)
             return RunningCommands(running, way, guard, record)
         except BaseException:
+            if loan:
+                loan.let_go()
             if record:
                 await record.discard()
             raise
+
+    async def _borrowed(self, hidden: Sequence[Path]) -> Loan | None:
+        """In a new checkout, lend a command the project's packages, or wait for the copy."""
+        if not self.workspace.project.origin:
+            return None
+        if sys.platform == "linux" and (await self.sandbox(proven=True)).way == "staged":
+            from flywheel_core.process.listener.folders import mount_points
+
+            return await self.workspace.borrow_packages(hidden, mount_points("self"))
+        await self.workspace.free_packages()
+        return None
 
     async def holds_looks(self) -> bool:
         """Whether the sandbox can keep a command to reading the project."""
@@ -210,12 +227,17 @@ class Shell:
         hidden, shell = await self.hidden(), Path(self.program.program)
         view, given = await asyncio.to_thread(ready.for_look, look, hidden, shell)
         argv, env = self.program.launch(look.script, given)
+        loan = await self._borrowed((*hidden, *view.closed))
+        view = replace(view, borrowed=tuple(loan.folders)) if loan else view
         running = self._track(lambda: sandbox.spawn_in(view, argv, env), output)
+        if loan:
+            running.ended.add_done_callback(lambda _: loan.let_go())
         return RunningCommands(running, "read-only", Guard(), None)
 
-    def begin_on_host(self, command: str, output: Output, wiring: Wiring) -> RunningCommands:
+    async def begin_on_host(self, command: str, output: Output, wiring: Wiring) -> RunningCommands:
         """Start a command outside the sandbox. Nothing follows what it changes."""
         self.check_host(command)
+        await self.workspace.free_packages()
         env = outside_env(environment.without_model_keys(self._env, self._settings))
         running = self._track(lambda: self._on_host(command, env, wiring), output)
         return RunningCommands(running, None, Guard(), None)
@@ -347,6 +369,7 @@ class Shell:
     ) -> Finished:
         """The user's own command, with no sandbox and no time limit."""
         self.program.check(command)
+        await self.workspace.free_packages()
         output = Output(masker, kept=self.kept)
         running = self._track(lambda: self._on_host(command, self._env), output)
         finished = await running.finish(None, on_output)

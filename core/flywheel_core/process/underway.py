@@ -66,6 +66,8 @@ class RunningCommands:
         from flywheel_core.changes.in_place import InPlace
 
         if not isinstance(record := self._record, InPlace):
+            if record and record.loan:  # Or it would hold up installs in the project for long.
+                record.loan.let_go()
             self.guard.become_job()
             return None
         if self.way == "watched":

@@ -14,6 +14,7 @@ from flywheel_core.process.policy import SandboxPolicy, outermost, those_under, 
 from flywheel_core.process.tree import Tree
 
 if TYPE_CHECKING:
+    from flywheel_core.changes.packages.loan import Borrowed
     from flywheel_core.model.looks import Look
 
 SYSTEM = (
@@ -32,6 +33,8 @@ class View(Struct, frozen=True):
     cwd: Path
     shown: tuple[Path, ...]
     closed: tuple[Path, ...]
+    borrowed: tuple[Borrowed, ...] = ()
+    """Only a sandbox with overlays is given any."""
 
     def layers(self) -> Iterator[tuple[Path, bool]]:
         """Yield each existing path where visibility changes, and whether it is shown.

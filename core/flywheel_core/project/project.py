@@ -21,6 +21,8 @@ _POINTER_LIMIT = 4096
 CHECKOUTS, TREE, ORIGIN, LENT = "checkouts", "tree", "origin", "lent"
 """A conversation's checkout is HOME/checkouts/KEY/NUMBER/tree/NAME. See checkouts/lasting.py."""
 PACK, PACK_INDEX = "base.pack", "base.json"
+COPYING = "copying"
+"""Beside the checkouts. See packages/copying.py."""
 _GIT_CONTROL = regex(
     r"(?is)(.*/|)(?:config(?:\.worktree)?|commondir|info/attributes|hooks/(?!.*\.sample$)[^/]+)"
 )

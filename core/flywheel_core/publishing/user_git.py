@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from flywheel_core.changes.packages.waiting import own_packages
 from flywheel_core.config.programs import find_program, passed_over
 from flywheel_core.model.errors import ConfigError, FlywheelError
 from flywheel_core.model.terminal import Terminal
@@ -29,6 +30,7 @@ class UserGit:
         if not (folder := git_folder(project.root)):
             raise ConfigError("This folder is not in a git repository. `git init` makes one.")
         self.root, self.folder, self.safe = project.root, folder, Git(project.root, env)
+        self._project = project
         self.env = {name: value for name, value in env.items() if name not in _ELSEWHERE}
 
     async def raw(
@@ -37,6 +39,7 @@ class UserGit:
         """Return the program's output. Raises GitError with all that it said."""
         if not (found := find_program(program, self.env)):
             raise GitError(passed_over(program, self.env) or f"{program} is not on PATH.")
+        await own_packages(self._project)  # Git's hooks use them.
         env = self.env | ({"GIT_INDEX_FILE": str(index)} if index else {})
         # Files, since a pipe would stay open for as long as anything that a hook left running.
         with (

@@ -97,6 +97,8 @@ async def conversations(controller: Controller, text: str) -> View | str:
 
 @command("switch", "Show another conversation, or the next one", "[N]", in_editors=False)
 async def switch(controller: Controller, text: str) -> str | None:
+    from flywheel_core.changes.packages.waiting import unfinished_copy
+
     group = _group(controller)
     if text:
         number = _number(controller, words(text), "/switch N")
@@ -107,6 +109,8 @@ async def switch(controller: Controller, text: str) -> str | None:
     if (wanted := await group.controller(number)) is group.shown:
         return "That is this conversation."
     group.show(wanted)
+    if unfinished_copy(wanted.conversation.location):
+        group.say("Its packages are still being copied, so other programs cannot use them yet.")
     return None
 
 

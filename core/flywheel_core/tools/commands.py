@@ -169,7 +169,7 @@ class Run(_Starter[RunArguments]):
         shell, output = self._shell, self._jobs.new_output()
         wiring = Wiring("keep" if detaches else "name")
         if on_host:
-            return shell.begin_on_host(command.script, output, wiring), None
+            return await shell.begin_on_host(command.script, output, wiring), None
         if look:
             return await shell.begin_look(look, output), None
         tests = await context.observe(command.text, command.shown) if context.observe else None

@@ -18,6 +18,7 @@ from flywheel_core.changes.disk import Cursor, Spot, remove_tree, spot
 from flywheel_core.changes.git.hidden import SkippingIndex
 from flywheel_core.changes.git.layout import repository_of, split
 from flywheel_core.changes.manifest import Mark, mark
+from flywheel_core.changes.packages.installed import TOOL_CACHES
 from flywheel_core.changes.site import Site
 from flywheel_core.changes.walk import Marks, walk
 from flywheel_core.model.errors import ToolError
@@ -32,8 +33,6 @@ MOST_IGNORED = 256 << 20
 """Past this, ignored files and folders are linked to, largest first, and cannot be written."""
 
 _SHARED_WITH_GIT = ("objects", "lfs", "worktrees")
-_WRITTEN_AMONG_PACKAGES = (".cache", ".tmp", ".vite")
-"""How the names begin of the folders that tools make in node_modules."""
 _GIT_SETTINGS = b"\n[core]\n\tcheckStat = minimal\n\ttrustctime = false\n"
 """The index knows the originals' inodes, and plumbing would call each copied file changed."""
 
@@ -168,7 +167,7 @@ class Copy:
         sources = {top: Source(place(top), found)}
         for path, inner in _flat(walk(top, place(top), is_scope)).items():
             name = path.rpartition("/")[2]
-            if not (top.endswith("node_modules") and name.startswith(_WRITTEN_AMONG_PACKAGES)):
+            if not (top.endswith("node_modules") and name.startswith(TOOL_CACHES)):
                 copied = stat.S_ISLNK(inner[3]) or (stat.S_ISDIR(inner[3]) and is_scope(path))
                 sources[path] = Source(place(path), inner if copied else None)
         return sources

@@ -1,4 +1,4 @@
-"""A checkout that a conversation works in: a copy of the project, with its installed packages.
+"""A checkout that a conversation works in: a copy of the project, with its packages to follow.
 
 It lies in a holder folder, beside what only Flywheel writes:
 
@@ -12,23 +12,22 @@ all but the base.
 import os
 import stat
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from flywheel_core.changes.checkouts.base import Base, Original
 from flywheel_core.changes.checkouts.copy import Copy, Source
-from flywheel_core.changes.checkouts.dependencies import (
-    Moves,
-    copy_installed,
-    is_installed,
-    planned_copies,
-)
 from flywheel_core.changes.checkouts.neighbours import link_neighbours, named_in
 from flywheel_core.changes.disk import spot
 from flywheel_core.changes.git.layout import repository_of
 from flywheel_core.changes.manifest import Mark, mark
+from flywheel_core.changes.packages.copying import Copying
+from flywheel_core.changes.packages.installed import (
+    Moves,
+    is_installed,
+    planned_copies,
+)
 from flywheel_core.changes.site import Site
 from flywheel_core.changes.store import LARGE
 from flywheel_core.project.project import LENT, ORIGIN, PACK, TREE
@@ -64,7 +63,7 @@ class LastingCopy(Copy):
     def make(self, hidden: Sequence[Path]) -> dict[str, str]:
         """Lay the checkout out without `hidden`. Returns where each folder of packages went.
 
-        This blocks.
+        Those have placeholders, until a `Copying` is started. This blocks.
         """
         sources = self.sources({}, hidden)
         for path, source in list(sources.items()):
@@ -86,19 +85,11 @@ class LastingCopy(Copy):
         (self._holder / ORIGIN).write_bytes(os.fsencode(self._origin))
         for path in sorted(path for path, source in sources.items() if source.is_folder):
             os.mkdir(f"{self.folder}/{native(path)}")
-        with ThreadPoolExecutor(2) as pool, (self._holder / PACK).open("xb") as pack:
-            copying = []
-            for number, (source_folder, to) in enumerate(copies.items()):
-                inner = [path for path in hidden if source_folder in path.parents]
-                partial = self._holder / f"copying-{number}"
-                copying.append(
-                    pool.submit(copy_installed, source_folder, to, moves, partial, inner)
-                )
+        with (self._holder / PACK).open("xb") as pack:
             for path, source in sources.items():
                 with suppress(FileNotFoundError, PermissionError):
                     self._lay(path, source, moves, base, pack)
-            for each in copying:
-                each.result()
+        Copying(self._holder).prepare(self._origin, self.folder, copies, hidden)
         self.skip_hidden(hidden)
         (self._holder / LENT).write_bytes(os.fsencode("\0".join(self._lent)))
         base.save(self._holder)

@@ -8,7 +8,8 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from flywheel_core.changes.checkouts.dependencies import (
+from flywheel_core.changes.disk import Cursor, remove_tree
+from flywheel_core.changes.packages.installed import (
     Moves,
     copy_installed,
     find_installed,
@@ -16,7 +17,6 @@ from flywheel_core.changes.checkouts.dependencies import (
     is_within,
     planned_copies,
 )
-from flywheel_core.changes.disk import Cursor, remove_tree
 from flywheel_core.model.errors import ConfigError
 from flywheel_core.project.git import Git, GitError
 from flywheel_core.project.project import Project, common_git_folder, git_folder

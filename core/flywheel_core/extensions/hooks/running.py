@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from flywheel_core.changes.packages.waiting import own_packages
 from flywheel_core.config.programs import outside_env
 from flywheel_core.config.shells import cmd_shell, command_line, command_shell
 from flywheel_core.extensions.claude_settings import LARGEST_ENV
@@ -63,6 +64,7 @@ async def run_hook(
     confine: Confine | None = None,
 ) -> HookOutput:
     """Run a hook with `event` as its input, in the sandbox if `confine` is given."""
+    await own_packages(project)
     # A tree has no input and one output. Standard error takes that, and files carry the rest.
     try:
         with tempfile.TemporaryDirectory(prefix="flywheel-hook-", ignore_cleanup_errors=True) as at:

@@ -81,6 +81,11 @@ class PausedCall:
             if place:
                 os.close(place.handle)
 
+    def forget_places(self) -> None:
+        """Resolve the paths anew when next asked, since a handler has changed what they name."""
+        self.close()
+        self._memory, self._place, self._to = -1, None, None
+
     def number(self, name: str, default: int = 0) -> int:
         """Return an argument of C's type int."""
         return ((self.values.get(name, default) & 0xFFFFFFFF) ^ 0x80000000) - 0x80000000

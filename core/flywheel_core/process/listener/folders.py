@@ -53,8 +53,7 @@ class FolderRenames(Handler):
         if not (old.status and new.status if exchange else _is_free(new, call.flags)):
             return
         moving = list(filter(_is_folder, (old, new) if exchange else (old,)))
-        # Flywheel's own view is the lower layer.
-        lower = [place for place in moving if os.path.isdir(place.path)]
+        lower = [place for place in moving if self.is_lower(place.path)]
         if not lower and not any(self._was_moved(place.path) for place in moving):
             return
         # From another namespace a mount point can be renamed, which would uncover a hidden file.
@@ -67,6 +66,10 @@ class FolderRenames(Handler):
         for place in lower:
             _rebuild(place.handle, place.name)
         self._moved |= {old.path, new.path} if exchange else {new.path}
+
+    def is_lower(self, path: str) -> bool:
+        """Whether a folder may come from the lower layer, which is Flywheel's own view."""
+        return os.path.isdir(path)
 
     def _was_moved(self, path: str) -> bool:
         inside = Folders([path])

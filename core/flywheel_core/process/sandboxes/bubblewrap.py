@@ -106,7 +106,7 @@ class Bubblewrap(Sandbox, Viewer):
         scoped = policy.network and not os.stat(self._program).st_mode & stat.S_ISUID
         handlers: list[Handler] = []
         if policy.layers:
-            handlers.append(FolderRenames([each.folder for each in policy.layers], policy.observer))
+            handlers.append(_for_overlays(policy))
         elif policy.observer:
             handlers.append(WriteRecorder(policy.observer, policy, mounted=True))
         if policy.gateway and self.listens:
@@ -138,6 +138,8 @@ class Bubblewrap(Sandbox, Viewer):
                 else:
                     options += ["--tmpfs", str(path)]
                     emptied.append(str(path))
+            for folder, lowers in view.borrowed:
+                options += [*_lowers(lowers), "--ro-overlay", str(folder)]
             options += [word for place in emptied for word in ("--remount-ro", place)]
             options += ["--chdir", str(view.cwd)]
             *shell, script = argv
@@ -202,8 +204,24 @@ def _shown(policy: SandboxPolicy) -> Iterator[Mount]:
     for device in policy.devices:
         yield device, ("--dev-bind-try", device)
     for layer in policy.layers:
-        yield layer.folder, ("--overlay-src", layer.folder, "--overlay", layer.upper, layer.work)
+        yield (
+            layer.folder,
+            (*_lowers(layer.lowers or [layer.folder]), "--overlay", layer.upper, layer.work),
+        )
     yield from _in_place(policy, staged)
+
+
+def _lowers(folders: Sequence[Path]) -> list[str]:
+    return [word for folder in folders for word in ("--overlay-src", str(folder))]
+
+
+def _for_overlays(policy: SandboxPolicy) -> Handler:
+    folders = [each.folder for each in policy.layers]
+    if borrowed := [each.folder for each in policy.layers if each.is_borrowed]:
+        from flywheel_core.process.listener.borrowed import BorrowedFolders
+
+        return BorrowedFolders(folders, policy.observer, borrowed)
+    return FolderRenames(folders, policy.observer)
 
 
 def _in_place(policy: SandboxPolicy, staged: Sequence[Path]) -> Iterator[Mount]:

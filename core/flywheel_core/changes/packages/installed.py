@@ -9,7 +9,7 @@ import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from urllib.parse import quote
@@ -19,10 +19,10 @@ from flywheel_core.config.programs import find_program
 from flywheel_core.project.git import Git
 from flywheel_core.project.paths import child_of, parent_of
 
-_SITE = ("lib/*/site-packages", "Lib/site-packages")
+SITE = ("lib/*/site-packages", "Lib/site-packages")
 _EDITABLE = [
     f"{site}/{name}"
-    for site in _SITE
+    for site in SITE
     for name in ("*.pth", "*.egg-link", "_*editable*.py", "*.dist-info/direct_url.json")
 ]
 _WITH_PATHS = (*_EDITABLE, "bin/*", "Scripts/*", ".*.yaml", ".*.json")
@@ -30,6 +30,11 @@ _WITH_PATHS = (*_EDITABLE, "bin/*", "Scripts/*", ".*.yaml", ".*.json")
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH", "VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT")
 _SHEBANG_BYTES = 127
 """Older kernels cut off a script's first line here."""
+TOOL_CACHES = (".cache", ".tmp", ".vite")
+"""How the names begin of the folders that tools make in node_modules."""
+
+Correction = bytes | Path | None
+"""A file's new content, a link's new target, or None for a path to leave out."""
 
 
 def find_installed(root: Path, git: Git) -> list[str]:
@@ -47,6 +52,11 @@ def find_installed(root: Path, git: Git) -> list[str]:
 
 def is_within(name: str, folders: Iterable[str]) -> bool:
     return any(f"{name}/".startswith(f"{folder}/") for folder in folders)
+
+
+def is_cache(name: str) -> bool:
+    """Whether using packages, as opposed to installing them, writes something of this name."""
+    return name in ("__pycache__", ".lock") or name.startswith(TOOL_CACHES)
 
 
 def active_environment(root: Path, env: Mapping[str, str]) -> Path | None:
@@ -119,90 +129,123 @@ class Moves:
         }
 
 
-def copy_installed(
-    source: Path, to: Path, moves: Moves, partial: Path, hidden: Sequence[Path] = ()
-) -> None:
-    """Copy a folder of packages, without `hidden`.
+def _run(words: Sequence[str]) -> int:
+    return subprocess.run(words, capture_output=True, env={}).returncode
 
-    It is made at `partial`, so `to` is either whole or absent.
+
+def copy_installed(
+    source: Path,
+    to: Path,
+    moves: Moves,
+    partial: Path,
+    hidden: Iterable[Path] = (),
+    whole: Path | None = None,
+    run: Callable[[Sequence[str]], int] = _run,
+) -> None:
+    """Copy a folder of packages for use at `to`, without `hidden`.
+
+    It is made at `partial`, and moved once it is whole: to `whole` if given, or else to `to`.
     """
     source = source.resolve()
     remove_tree(partial)
     try:
-        if not _cp(source, partial):
+        # The system's cp is far quicker, and shares blocks if it can.
+        cp = find_program("cp", {"PATH": os.defpath})
+        if not cp or run([cp, "-RPp", str(source), str(partial)]):
+            remove_tree(partial)
             shutil.copytree(source, partial, symlinks=True)
-        for path in hidden:
-            remove_tree(copy := partial / path.relative_to(source))
-            copy.unlink(missing_ok=True)
-        scripts: list[Path] = []
-        for entry in _entries(partial):
-            if entry.is_symlink():
-                _relink(Path(entry.path).relative_to(partial), source, partial, to, moves)
-            elif not (entry.is_file() or entry.is_dir()):
-                os.unlink(entry.path)  # A pipe or a socket belongs to a program that is running.
-            elif entry.name == ".bin":
-                scripts += _files(Path(entry.path), ["*"])
-        for file in {*scripts, *_files(partial, _WITH_PATHS)}:
-            _rewrite(file, moves)
-        if (partial / "pyvenv.cfg").exists() and not os.path.lexists(partial / ".gitignore"):
-            (partial / ".gitignore").write_bytes(b"*\n")
-        os.rename(partial, to)
+        for name, new in corrections(partial, source, to, moves, hidden):
+            correct(partial / name, new, partial / name)
+        os.rename(partial, whole or to)
     finally:
         remove_tree(partial)
 
 
-def _cp(source: Path, to: Path) -> bool:
-    """Copy a folder with the system's cp, which is far quicker and shares blocks if it can.
+def corrections(
+    found: Path, source: Path, to: Path, moves: Moves, hidden: Iterable[Path]
+) -> list[tuple[Path, Correction]]:
+    """List how `found`, which is `source` or a plain copy of it, must differ to work at `to`."""
+    found = found.resolve()
+    wanted: dict[Path, Correction] = {}
+    scripts = set(_files(found, _WITH_PATHS))
+    for name, entry in _entries(found):
+        if entry.is_symlink():
+            if target := _relinked(name, os.readlink(entry), source, to, moves):
+                wanted[Path(name)] = target
+        elif not entry.is_dir():
+            wanted[Path(name)] = None  # A pipe or a socket belongs to a program that is running.
+        elif entry.name == ".bin":
+            scripts.update(_files(Path(entry.path), ["*"]))
+    for file in scripts:
+        if file.suffix == ".exe":
+            if _names_the_original(file, moves):
+                wanted[file.relative_to(found)] = None
+        elif content := _rewritten(file, moves):
+            wanted[file.relative_to(found)] = content
+    if (found / "pyvenv.cfg").exists() and not os.path.lexists(found / ".gitignore"):
+        wanted[Path(".gitignore")] = b"*\n"
+    closed = {path.relative_to(source) for path in hidden if source in path.parents}
+    wanted |= {name: None for name in closed if _is_reached_plainly(found / name)}
+    return [(name, new) for name, new in wanted.items() if closed.isdisjoint(name.parents)]
 
-    False, with nothing made, on Windows or if cp fails.
-    """
-    program = find_program("cp", {"PATH": os.defpath})
-    done = program and subprocess.run([program, "-RPp", source, to], capture_output=True, env={})
-    if not done or done.returncode:
-        remove_tree(to)
-        return False
-    return True
+
+def correct(path: Path, new: Correction, like: Path) -> None:
+    """Make one correction at `path`. A file gets the permissions of `like`."""
+    mode, is_folder = (like.lstat().st_mode, like.is_dir()) if os.path.lexists(like) else (0, False)
+    if is_folder and not path.is_symlink():
+        remove_tree(path)
+    path.unlink(missing_ok=True)
+    if isinstance(new, Path):
+        path.symlink_to(new, target_is_directory=is_folder or new.is_dir())
+    elif new is not None:
+        path.write_bytes(new)
+        path.chmod(mode & 0o777 or 0o644)
 
 
-def _entries(top: Path) -> Iterator[os.DirEntry[str]]:
-    """Yield all that a folder holds, at any depth, through no link."""
-    folders = [str(top)]
+def _is_reached_plainly(path: Path) -> bool:
+    return os.path.lexists(path) and is_real_folder(path.parent)
+
+
+def _entries(top: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Yield all but the plain files in a folder, with their paths in it, through no link."""
+    folders, start = [str(top)], len(os.path.join(top, ""))
     for folder in folders:
         for entry in list(os.scandir(folder)):
-            if entry.is_dir(follow_symlinks=False):
-                folders.append(entry.path)
-            yield entry
+            if not entry.is_file(follow_symlinks=False):
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+                yield entry.path[start:], entry
 
 
-def _relink(name: Path, source: Path, partial: Path, to: Path, moves: Moves) -> None:
-    text = os.readlink(partial / name)
-    target = Path(os.path.normpath((source / name).parent / text))
-    is_interpreter = name.match("bin/python*") and not target.is_relative_to(source)
+def _relinked(name: str, text: str, source: Path, to: Path, moves: Moves) -> Path | None:
+    """Return a link's target in the copy, or None if its text can stay."""
+    inner = os.path.normpath(os.path.join(os.path.dirname(name), text))
+    if not (os.path.isabs(inner) or inner.startswith("..")):
+        return None
+    target = Path(os.path.normpath(source / inner))
+    is_interpreter = Path(name).match("bin/python*") and not target.is_relative_to(source)
     moved = target if is_interpreter else moves.path(target)
-    if moved != Path(os.path.normpath((to / name).parent / text)):
-        (partial / name).unlink()
-        (partial / name).symlink_to(moved, target_is_directory=target.is_dir())
+    return None if moved == Path(os.path.normpath(to / inner)) else moved
 
 
-def _rewrite(file: Path, moves: Moves) -> None:
-    if file.suffix == ".exe":
-        # A launcher holds its interpreter's path, and would install into the original.
-        if any(moves.in_text(path) != path for path in re.findall(r"\w:\\[^\0\n\"]+", _read(file))):
-            file.unlink()
-        return
+def _names_the_original(launcher: Path, moves: Moves) -> bool:
+    """A launcher holds its interpreter's path, and would install into the original."""
+    paths = re.findall(r"\w:\\[^\0\n\"]+", _read(launcher))
+    return any(moves.in_text(path) != path for path in paths)
+
+
+def _rewritten(file: Path, moves: Moves) -> bytes | None:
+    """Return a text file with its paths leading to the copy, or None if it can stay."""
     with file.open("rb") as opened:
         if b"\0" in opened.read(1024):
-            return
+            return None
     if (text := moves.in_text(old := _read(file))) == old:
-        return
+        return None
     first, _, rest = text.partition("\n")
     runs_python = re.fullmatch(r"#!(/.*/bin/python[\d.]*)", first)
     if runs_python and (" " in first or len(os.fsencode(first)) > _SHEBANG_BYTES):
         text = f"#!/bin/sh\n'''exec' {shlex.quote(runs_python[1])} \"$0\" \"$@\"\n' '''\n{rest}"
-    mode = file.stat().st_mode
-    file.unlink()  # It may be read-only.
-    file.write_bytes(text.encode(errors="surrogateescape"))
-    file.chmod(mode)
+    return text.encode(errors="surrogateescape")
 
 
 def is_installed(path: Path, root: Path) -> bool:

@@ -1,0 +1,1 @@
+"""Giving a checkout or a worktree its own copy of the installed packages."""

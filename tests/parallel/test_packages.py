@@ -1,0 +1,309 @@
+"""A new checkout while its packages are still being copied. The tests hold that copy up."""
+
+import asyncio
+import json
+import os
+import shutil
+import sys
+import threading
+from contextlib import contextmanager
+
+import pytest
+
+from flywheel_core.project.project import checkouts_of
+from flywheel_core.storage.locks import try_lock
+from tests.changes.bench import put
+from tests.e2e.test_worktrees import PIP, python_project, wheel
+from tests.parallel.bench import FULL, checkout, checkouts, files, script, sh, states
+from tests.parallel.test_landing import AUTO, spawn
+from tests.parallel.test_surroundings import on
+from tests.support.agent import until
+from tests.support.model_server import call, say
+
+pytestmark = pytest.mark.slow
+MOUNTS = "echo mounts $(grep -c -e node_modules -e 'project/[.]venv' /proc/self/mountinfo)"
+
+
+class Held:
+    """Holds the lock that a copy needs, as another Flywheel would."""
+
+    def __init__(self, agent, number):
+        self.folder = checkouts_of(agent.home, agent.project) / "copying" / str(number)
+        self.folder.mkdir(parents=True)
+        self._lock = try_lock(self.folder / "lock")
+
+    def release(self):
+        if self._lock is not None:
+            os.close(self._lock)
+        self._lock = None
+
+    def borrowers(self):
+        """For each command that has borrowed the packages, whether it still does."""
+        locks = [try_lock(file) for file in self.folder.glob("borrower-*")]
+        for lock in filter(None, locks):
+            os.close(lock)
+        return [lock is None for lock in locks]
+
+    async def copied(self):
+        self.release()
+        await until(lambda: not (self.folder / "unfinished").exists())
+
+
+@contextmanager
+def held(agent, number=2):
+    hold = Held(agent, number)
+    try:
+        yield hold
+    finally:
+        hold.release()
+
+
+def node_project(agent):
+    on(agent, "staged")
+    put(
+        agent.project,
+        {
+            ".gitignore": "node_modules\n",
+            "apps/web/main.js": "main\n",
+            "apps/web/node_modules/b/index.js": "b\n",
+            "node_modules/a/index.js": "a\n",
+            "node_modules/a/lib/deep.js": "deep\n",
+            "node_modules/.vite/old": "cached\n",
+            "node_modules/.bin/tool": f"#!/bin/sh\ncat {agent.project}/apps/web/main.js\n",
+        },
+    )
+    (agent.project / "node_modules/.bin/tool").chmod(0o755)
+    (agent.project / "node_modules/web").symlink_to("../apps/web")
+    (agent.project / "node_modules/whole").symlink_to(agent.project / "apps/web")
+
+
+def results(agent, name):
+    """What the tools answered in the conversation of this name."""
+    bodies = (body["messages"] for body in agent.server.requests)
+    last = [each for each in bodies if name in json.dumps(each[1]).replace('"', " ").split()][-1]
+    return [message["content"] for message in last if message["role"] == "tool"]
+
+
+async def is_stuck(task):
+    return not (await asyncio.wait([task], timeout=0.3))[0]
+
+
+async def test_commands_use_the_packages_before_they_are_copied_and_see_their_own_code(agent):
+    node_project(agent)
+    python_project(agent, ".venv", agent.project / "src")
+    put(agent.project, {"node_modules/a/key.pem": "open sesame\n"})
+    start = files(agent.project)
+    edit = "sed -i s/main/mine/ apps/web/main.js; sed -i s/1/2/ src/calc.py"
+    use = "cat node_modules/web/* node_modules/whole/*.js; node_modules/.bin/tool; .venv/bin/where"
+    cache = "mkdir node_modules/.cache node_modules/a/__pycache__; echo x > node_modules/.vite/old"
+    steps = [
+        call("run", cmd=f"{MOUNTS}; {edit}; {cache}; {use}; cat node_modules/a/*; ls ../../.."),
+        call("run", cmd="cat node_modules/whole/main.js node_modules/a/index.js"),
+        call("run", cmd="grep -r e node_modules/a"),
+        call("run", cmd=".venv/bin/pytest -q"),
+    ]
+    script(agent, one=steps)
+    async with agent.session(options={"deny": ("*:*.pem",)}, **AUTO) as (session, _):
+        with held(agent) as hold:
+            await session.submit("/spawn one")
+            await until(lambda: len(agent.server.requests) > len(steps))
+            ran, looked, searched, tested = results(agent, "one")
+            assert "mounts 3" in ran and ran.count("mine\n") == 3, ran
+            assert f"{checkout(agent, 2)}/src/calc.py" in ran and "\na\n" in ran
+            assert "mine\na" in looked and "deep" in searched and "1 passed" in tested
+            assert "sesame" not in agent.sent()
+            assert not (checkout(agent, 2) / "node_modules/a").exists()
+            await hold.copied()
+        await until(lambda: states(session)[2] == "Proven")
+        assert sorted(os.listdir(checkout(agent, 2) / "node_modules/a")) == ["index.js", "lib"]
+        assert sh(agent, "node_modules/.bin/tool", checkout(agent, 2)) == "mine"
+    assert files(agent.project) == start
+
+
+RENAME = f"{sys.executable} -S -c 'import os, sys; os.rename(*sys.argv[1:])'"
+CHANGES = [
+    f"cd node_modules; echo new > a/index.js; {RENAME} a/lib a/src; mkdir c; rm -r .vite web",
+    "rmdir node_modules; rm -rf node_modules apps; mkdir node_modules; echo c > node_modules/c",
+    f"{RENAME} apps programs; {RENAME} node_modules/a vendor; cat programs/*/*/b/* vendor/lib/*",
+    "rm -rf node_modules/.vite/*",
+    "rm -rf node_modules",
+    f"{RENAME} node_modules old; rm old/whole; rm -r old/.bin; cat old/a/index.js",
+    f"{RENAME} apps/web node_modules/c; ln node_modules/a/index.js a.js; cat node_modules/c/*.js",
+]
+
+
+async def test_a_change_to_borrowed_packages_has_a_plain_shells_result(agent, tmp_path):
+    node_project(agent)
+    start, changes = files(agent.project), CHANGES if FULL else CHANGES[:4]
+    script(agent, **{f"n{n}": [call("run", cmd=f"{MOUNTS}; {c}")] for n, c in enumerate(changes)})
+    async with agent.session(**AUTO) as (session, _):
+        for number, change in enumerate(changes):
+            with held(agent, number + 2) as hold:
+                await session.submit(f"/spawn n{number}")
+                await until(lambda: hold.borrowers() == [False])
+            await until(lambda: "Working" not in states(session).values())
+            plain = shutil.copytree(agent.project, tmp_path / f"plain{number}", symlinks=True)
+            said, (ran,) = sh(agent, f"set +e; {change}", plain), results(agent, f"n{number}")
+            assert "mounts 2" in ran and said in ran and "busy" not in ran, ran
+            ours = checkout(agent, number + 2)
+            there, here = (os.fsencode(each) for each in (ours, agent.project))
+            moved = {k: os.fsencode(v).replace(there, here) for k, v in files(ours).items()}
+            assert moved == {k: os.fsencode(v) for k, v in files(plain).items()}, ran
+    assert files(agent.project) == start
+
+
+async def test_an_install_by_a_borrowing_command_stays_in_the_checkout(agent):
+    on(agent, "staged")
+    python_project(agent, ".venv", agent.project / "src")
+    extra = wheel(agent.project, "extra", {"extra.py": ""})
+    start = files(agent.project)
+    install = f"{MOUNTS}; echo x > new.txt; .venv/bin/pip {PIP} {extra.name}"
+    script(agent, one=[call("run", cmd=install)])
+    async with agent.session(verify_mode="off", **AUTO) as (session, _):
+        with held(agent) as hold:
+            await session.submit("/spawn one")
+            await until(lambda: hold.borrowers() == [False])
+        await until(lambda: "Working" not in states(session).values())
+        assert "mounts 1" in results(agent, "one")[0]
+        for typed in ("/switch", "/undo"):
+            await session.submit(typed)
+        assert not (checkout(agent, 2) / "new.txt").exists()
+        assert "/tree/" in sh(
+            agent, ".venv/bin/python -c 'import extra; print(extra)'", checkout(agent, 2)
+        )
+        await session.submit("/discard")
+    assert files(agent.project) == start and not checkouts(agent)
+
+
+async def test_what_cannot_borrow_waits_for_the_copy(agent):
+    node_project(agent)
+    path = "node_modules/a/index.js"
+    steps = {
+        "reads": call("read_file", path=path),
+        "searches": call("grep", pattern="^a", path="node_modules"),
+        "writes": call("write_file", path="node_modules/a/new.js", content="new"),
+        "serves": call("run_background", cmd=f"cp {path} served"),
+    }
+    script(agent, **{name: [step] for name, step in steps.items()}, types=[], mentions=[])
+    async with agent.session(**AUTO) as (session, person):
+        holds = [Held(agent, number) for number in range(2, 8)]
+        try:
+            for request in (*steps, f"mentions @{path}", "types"):
+                await session.submit(f"/spawn {request}")
+            await until(lambda: states(session)[7] != "Working")
+            await session.submit("/switch 7")
+            assert "still being copied" in person.notices
+            typed = asyncio.ensure_future(session.submit(f"!cp {path} typed"))
+            assert await is_stuck(typed) and len(agent.server.requests) == 5
+        finally:
+            for hold in holds:
+                hold.release()
+        await typed
+        await until(lambda: "Working" not in states(session).values())
+        await until((checkout(agent, 5) / "served").exists)
+        await until((checkout(agent, 7) / "typed").exists)
+    assert "a" in results(agent, "reads")[0] and path in results(agent, "searches")[0]
+    assert sorted(os.listdir(checkout(agent, 4) / "node_modules/a")) == [
+        "index.js",
+        "lib",
+        "new.js",
+    ]
+    assert "No such" not in person.notices and "does not exist" not in str(agent.server.requests)
+
+
+async def test_hooks_and_mcp_servers_start_once_the_packages_are_there(agent):
+    node_project(agent)
+    use = "cp node_modules/a/index.js {}".format
+    hooks = {"UserPromptSubmit": [{"hooks": [{"type": "command", "command": use("hooked")}]}]}
+    server = {"command": "sh", "args": ["-c", use("served")]}
+    put(agent.home, {"settings.json": json.dumps({"hooks": hooks})})
+    put(agent.home, {"mcp.json": json.dumps({"mcpServers": {"own": server}})})
+    script(agent, one=[])
+    async with agent.session(**AUTO) as (session, _):
+        with held(agent):
+            await session.submit("/spawn one")
+            await asyncio.sleep(0.5)
+        await until(lambda: "Working" not in states(session).values())
+    assert {(checkout(agent, 2) / name).read_text() for name in ("hooked", "served")} == {"a\n"}
+
+
+@pytest.mark.parametrize("way", ["staged", "landlock"])
+async def test_removing_the_projects_packages_waits_until_the_checkout_has_its_own(agent, way):
+    node_project(agent)
+    on(agent, way)
+    wait = "until [ -e $TMPDIR/go ]; do sleep 0.02; done"
+    script(
+        agent,
+        one=[call("run", cmd=f"{wait}; cat node_modules/a/lib/*")],
+        first=[call("run", cmd="rm -rf node_modules")],
+    )
+    async with agent.session(**AUTO) as (session, _):
+        with held(agent) as hold:
+            await session.submit("/spawn one")
+            await until(lambda: hold.borrowers() == [True] or way != "staged")
+            removing = asyncio.ensure_future(session.submit("first"))
+            assert await is_stuck(removing)
+            await hold.copied()
+        assert way != "staged" or await is_stuck(removing)
+        (await session.conversations.open[2].conversation.checkout.shell.temporary() / "go").touch()
+        await removing
+        await until(lambda: "Working" not in states(session).values())
+    assert "deep" in results(agent, "one")[0] and not (agent.project / "node_modules").exists()
+    assert (checkout(agent, 2) / "node_modules/a/index.js").read_text() == "a\n"
+
+
+async def test_the_user_is_told_of_packages_that_another_program_changed_meanwhile(agent):
+    node_project(agent)
+    wait = "touch $TMPDIR/began; until [ -e $TMPDIR/go ]; do sleep 0.02; done"
+    steps = [call("run", cmd=f"{wait}; echo x > made"), call("run", cmd="cat node_modules/c/*.js")]
+    script(agent, one=[*steps, say("Done.")])
+    async with agent.session(**AUTO) as (session, person):
+        with held(agent):
+            await session.submit("/spawn one")
+            temporary = await session.conversations.open[2].conversation.checkout.shell.temporary()
+            await until((temporary / "began").exists)
+            sh(agent, "rm -r apps/web/node_modules; ln -s $PWD/apps/web node_modules/c")
+            put(agent.project, {"apps/web/main.js": "the project's later edit\n"})
+            (temporary / "go").touch()
+            await until(lambda: len(agent.server.requests) == 2)
+        await until(lambda: "newer packages" in person.notices)
+        await until(lambda: "Working" not in states(session).values())
+    assert "apps/web/node_modules could not be copied: it was removed" in person.notices
+    spoiled, ran = results(agent, "one")
+    assert "Run it again" in spoiled and "main" in ran and "later edit" not in ran
+    assert not any(
+        (checkout(agent, 2) / name).exists() for name in ("made", "apps/web/node_modules")
+    )
+
+
+async def test_discarding_ends_the_copy_and_leaving_finishes_it(agent):
+    node_project(agent)
+    start = files(agent.project)
+    script(agent, one=[], two=[])
+    with held(agent, 3) as kept:
+        async with agent.session(**AUTO) as (session, _):
+            with held(agent) as dropped:
+                await spawn(session, "one")
+                discarding = asyncio.ensure_future(session.submit("/discard"))
+                await until(lambda: not (dropped.folder / "unfinished").exists())
+            await discarding
+            await spawn(session, "two")
+            asyncio.get_running_loop().call_later(0.3, kept.release)
+    assert checkouts(agent) == [3] and not dropped.folder.exists()
+    assert (checkout(agent, 3) / "node_modules/a/index.js").exists()
+    assert files(agent.project) == start
+
+
+def test_the_next_start_finishes_a_copy_that_a_kill_cut_short(agent):
+    node_project(agent)
+    asked = threading.Event()
+    script(agent, one=[lambda _: asked.set() or say("Done.")])
+    with held(agent) as hold, agent.start("--plain", stdin=-1) as process:
+        print("/spawn one", file=process.stdin, flush=True)
+        assert asked.wait(60)
+        process.kill()
+    put(hold.folder, {"partial/a/index.js": "half", "whole/a/index.js": "stale"})
+    tool = f"{checkout(agent, 2)}/node_modules/.bin/tool"
+    assert "not finished copying" in sh(agent, f"! {tool} 2>&1")
+    said = agent.flywheel("--plain", *agent.model, stdin="/switch 2\n!cat node_modules/a/*.js\n")
+    assert "\na\n" in said.stdout and sh(agent, tool) == "main", said

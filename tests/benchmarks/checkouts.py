@@ -1,6 +1,7 @@
 """What a conversation's own checkout costs: python -m tests.benchmarks.checkouts [ROUNDS]
 
-The project has 10,000 files, and 50,000 more in node_modules. Linux only.
+The project has 10,000 files, and 50,000 more in node_modules. It needs Linux, Node.js and
+bubblewrap 0.11. The CPU time of the copy counts only once that has ended.
 """
 
 import asyncio
@@ -10,17 +11,22 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
 from tests.support.agent import Agent
 from tests.support.model_server import ModelServer, call, say
+from tests.support.ways import WAYS
+
+SANDBOXES = {"overlay": "bubblewrap", "no-overlay": "landlock"}
+IMPORT = """node -e 'console.log("got", require("p249/d4999/49999.js").n49999)'"""
 
 
 def fill(root, files):
     for number in range(files):
         folder = root / f"p{number // 200}" / f"d{number // 10}"
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / f"{number}.js").write_text(f"export const n{number} = {number};\n" * 100)
+        (folder / f"{number}.js").write_text(f"exports.n{number} = {number};\n" * 110)
 
 
 def make(agent):
@@ -46,22 +52,39 @@ def since(start):
 
 
 async def ready(agent, label, rounds):
-    """Time `git worktree add`, and a checkout with its conversation open, in turn."""
-    theirs, ours = [], []
-    async with agent.session() as (session, _):
+    """Time `git worktree add` in turn with a checkout, each step from the checkout's start."""
+    timings = defaultdict(list)
+    agent.env["FLYWHEEL_SANDBOX_BACKEND"] = SANDBOXES[label]
+    async with agent.session(permission_mode="auto") as (session, _):
         await session.start()
-        for number in range(rounds):
+        group = session.conversations
+
+        async def imports(number):
+            agent.server.add(call("run", cmd=IMPORT), say("Done."))
+            await group.begin(number, "Go")
+            assert "got 49999" in agent.server.results()[-1], agent.server.results()
+
+        await imports(1)
+        for each in range(rounds):
             os.sync()
             start = clocks()
-            git(agent, "worktree", "add", "-q", "--detach", f"../{label}-{number}")
-            theirs.append(since(start))
+            git(agent, "worktree", "add", "-q", "--detach", f"../{label}-{each}")
+            timings["git worktree add"].append(since(start))
             os.sync()
             start = clocks()
-            await session.conversations.create("Go")
-            ours.append(since(start))
-    for name, timings in (("git worktree add", theirs), (f"a checkout ({label})", ours)):
-        wall, cpu = map(statistics.median, zip(*timings, strict=True))
-        print(f"{name}: {wall:.2f} s, best {min(timings)[0]:.2f} s; {cpu:.2f} s of CPU")
+            number = await group.create("Go")
+            timings["ready"].append(since(start))
+            await imports(number)
+            timings["a first turn has imported a package"].append(since(start))
+            await group.shelf.copying(number).wait()
+            timings["the packages are copied"].append(since(start))
+            start = clocks()
+            await imports(number)
+            timings["a later such turn, by itself"].append(since(start))
+    print(f"{label}:")
+    for name, taken in timings.items():
+        wall, cpu = map(statistics.median, zip(*taken, strict=True))
+        print(f"  {name}: {wall:.2f} s, best {min(taken)[0]:.2f} s; {cpu:.2f} s of CPU")
 
 
 def memory(agent):
@@ -93,12 +116,12 @@ def main():
     with tempfile.TemporaryDirectory() as folder, ModelServer() as server:
         (project := Path(folder, "project").resolve()).mkdir()
         agent = Agent(project, project.with_name("user") / ".flywheel", server)
+        agent.take(WAYS["staged"], "node")
         make(agent)
-        memory(agent)
         rounds = int(sys.argv[1]) if sys.argv[1:] else 5
-        asyncio.run(ready(agent, "with-packages", rounds))
-        (project / "node_modules").rename(project.with_name("packages"))
-        asyncio.run(ready(agent, "without-packages", rounds))
+        for label in SANDBOXES:
+            asyncio.run(ready(agent, label, rounds))
+        memory(agent)
 
 
 if __name__ == "__main__":

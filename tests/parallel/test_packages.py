@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import shutil
 import sys
 import threading
@@ -21,7 +22,7 @@ from tests.support.agent import until
 from tests.support.model_server import call, say
 
 pytestmark = pytest.mark.slow
-MOUNTS = "echo mounts $(grep -c -e node_modules -e 'project/[.]venv' /proc/self/mountinfo)"
+MOUNTS = "echo mounts $(grep -c '/tree/project/.* - overlay' /proc/self/mountinfo)"
 
 
 class Held:
@@ -63,7 +64,7 @@ def node_project(agent):
     put(
         agent.project,
         {
-            ".gitignore": "node_modules\n",
+            ".gitignore": "node_modules\n__pycache__\n.pytest_cache\n",
             "apps/web/main.js": "main\n",
             "apps/web/node_modules/b/index.js": "b\n",
             "node_modules/a/index.js": "a\n",
@@ -80,7 +81,7 @@ def node_project(agent):
 def results(agent, name):
     """What the tools answered in the conversation of this name."""
     bodies = (body["messages"] for body in agent.server.requests)
-    last = [each for each in bodies if name in json.dumps(each[1]).replace('"', " ").split()][-1]
+    last = [each for each in bodies if re.search(rf"(\b|\\n){name}\b", json.dumps(each[1]))][-1]
     return [message["content"] for message in last if message["role"] == "tool"]
 
 
@@ -89,17 +90,18 @@ async def is_stuck(task):
 
 
 async def test_commands_use_the_packages_before_they_are_copied_and_see_their_own_code(agent):
-    node_project(agent)
     python_project(agent, ".venv", agent.project / "src")
+    node_project(agent)
     put(agent.project, {"node_modules/a/key.pem": "open sesame\n"})
     start = files(agent.project)
     edit = "sed -i s/main/mine/ apps/web/main.js; sed -i s/1/2/ src/calc.py"
-    use = "cat node_modules/web/* node_modules/whole/*.js; node_modules/.bin/tool; .venv/bin/where"
+    use = (
+        "cat node_modules/web/*.js node_modules/whole/*.js; node_modules/.bin/tool; .venv/bin/where"
+    )
     cache = "mkdir node_modules/.cache node_modules/a/__pycache__; echo x > node_modules/.vite/old"
     steps = [
-        call("run", cmd=f"{MOUNTS}; {edit}; {cache}; {use}; cat node_modules/a/*; ls ../../.."),
-        call("run", cmd="cat node_modules/whole/main.js node_modules/a/index.js"),
-        call("run", cmd="grep -r e node_modules/a"),
+        call("run", cmd=f"{MOUNTS}; {edit}; {cache}; {use}; cat node_modules/a/*"),
+        call("run", cmd="grep -r -e deep -e sesame"),
         call("run", cmd=".venv/bin/pytest -q"),
     ]
     script(agent, one=steps)
@@ -107,10 +109,10 @@ async def test_commands_use_the_packages_before_they_are_copied_and_see_their_ow
         with held(agent) as hold:
             await session.submit("/spawn one")
             await until(lambda: len(agent.server.requests) > len(steps))
-            ran, looked, searched, tested = results(agent, "one")
+            ran, searched, tested = results(agent, "one")
             assert "mounts 3" in ran and ran.count("mine\n") == 3, ran
             assert f"{checkout(agent, 2)}/src/calc.py" in ran and "\na\n" in ran
-            assert "mine\na" in looked and "deep" in searched and "1 passed" in tested
+            assert "deep" in searched and "1 passed" in tested
             assert "sesame" not in agent.sent()
             assert not (checkout(agent, 2) / "node_modules/a").exists()
             await hold.copied()
@@ -134,6 +136,7 @@ CHANGES = [
 
 async def test_a_change_to_borrowed_packages_has_a_plain_shells_result(agent, tmp_path):
     node_project(agent)
+    shutil.rmtree(agent.project / ".git")
     start, changes = files(agent.project), CHANGES if FULL else CHANGES[:4]
     script(agent, **{f"n{n}": [call("run", cmd=f"{MOUNTS}; {c}")] for n, c in enumerate(changes)})
     async with agent.session(**AUTO) as (session, _):
@@ -182,32 +185,34 @@ async def test_what_cannot_borrow_waits_for_the_copy(agent):
         "reads": call("read_file", path=path),
         "searches": call("grep", pattern="^a", path="node_modules"),
         "writes": call("write_file", path="node_modules/a/new.js", content="new"),
+        "looks": call("run", cmd="cat node_modules/a/l*/*.js"),
         "serves": call("run_background", cmd=f"cp {path} served"),
     }
     script(agent, **{name: [step] for name, step in steps.items()}, types=[], mentions=[])
     async with agent.session(**AUTO) as (session, person):
-        holds = [Held(agent, number) for number in range(2, 8)]
+        holds = [Held(agent, number) for number in range(2, 9)]
         try:
             for request in (*steps, f"mentions @{path}", "types"):
                 await session.submit(f"/spawn {request}")
-            await until(lambda: states(session)[7] != "Working")
-            await session.submit("/switch 7")
+            await until(lambda: states(session)[8] != "Working")
+            await session.submit("/switch 8")
             assert "still being copied" in person.notices
             typed = asyncio.ensure_future(session.submit(f"!cp {path} typed"))
-            assert await is_stuck(typed) and len(agent.server.requests) == 5
+            assert await is_stuck(typed) and len(agent.server.requests) == 6
         finally:
             for hold in holds:
                 hold.release()
         await typed
         await until(lambda: "Working" not in states(session).values())
-        await until((checkout(agent, 5) / "served").exists)
-        await until((checkout(agent, 7) / "typed").exists)
+        await until((checkout(agent, 6) / "served").exists)
+        await until((checkout(agent, 8) / "typed").exists)
     assert "a" in results(agent, "reads")[0] and path in results(agent, "searches")[0]
     assert sorted(os.listdir(checkout(agent, 4) / "node_modules/a")) == [
         "index.js",
         "lib",
         "new.js",
     ]
+    assert "deep" in results(agent, "looks")[0]
     assert "No such" not in person.notices and "does not exist" not in str(agent.server.requests)
 
 
@@ -306,4 +311,4 @@ def test_the_next_start_finishes_a_copy_that_a_kill_cut_short(agent):
     tool = f"{checkout(agent, 2)}/node_modules/.bin/tool"
     assert "not finished copying" in sh(agent, f"! {tool} 2>&1")
     said = agent.flywheel("--plain", *agent.model, stdin="/switch 2\n!cat node_modules/a/*.js\n")
-    assert "\na\n" in said.stdout and sh(agent, tool) == "main", said
+    assert "Output: a\n" in said.stdout and sh(agent, tool) == "main", said

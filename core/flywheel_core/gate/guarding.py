@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from flywheel_core.changes.commit import put_back
 from flywheel_core.changes.guard import Guard
+from flywheel_core.changes.packages.waiting import unfinished_copy
 from flywheel_core.gate.hooks.tool_calls import HookFeedback
 from flywheel_core.gate.policy import NeedsPerson
 from flywheel_core.gate.protected import AT_THE_ROOT
@@ -169,8 +170,13 @@ class CommandGuard(Guard):
     async def look(self, command: str) -> Look | None:
         from flywheel_core.gate.looking.recognition import recognise
 
-        parts = self._parts
-        return await asyncio.to_thread(recognise, command, parts.project, parts.resolver.policy)
+        project, policy = self._parts.project, self._parts.resolver.policy
+        copying, named = unfinished_copy(project), set[str]()
+        look = await asyncio.to_thread(recognise, command, project, policy, named)
+        if copying and any(map(copying.covers, named)):  # Its globs and links are resolved here.
+            await copying.wait()
+            return await self.look(command)
+        return look
 
     async def denied(self) -> tuple[Path, ...]:
         rules, project = self._parts.resolver.policy.rules, self._parts.project

@@ -268,7 +268,7 @@ class Copying:
 
 def _lay_placeholder(source: Path, to: Path, hidden: Sequence[Path]) -> None:
     """Make a folder that shows which programs are installed, for finding checks and servers."""
-    to.mkdir()
+    to.mkdir(exist_ok=True)
     if is_python := (settings := source.resolve() / "pyvenv.cfg").is_file():
         (to / ".gitignore").write_bytes(b"*\n")
         if settings not in hidden:

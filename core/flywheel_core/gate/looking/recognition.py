@@ -39,21 +39,26 @@ _INHERITED = (
 )
 
 
-def recognise(command: str, project: Project, policy: Policy) -> Look | None:
-    """Return the command as a Look if it only reads, or else None. This blocks."""
+def recognise(
+    command: str, project: Project, policy: Policy, named: set[str] | None = None
+) -> Look | None:
+    """Return the command as a Look if it only reads, or else None. This blocks.
+
+    `named` is given each path that the answer rests on.
+    """
     try:
         require(policy.rules.syntax == "bash")
         steps = read_steps(command)
         names = {step.words[0].text for step in steps}
         require(names <= _KNOWN and names - set(_SEPARATORS))
-        return _Builder(project, policy).build(steps)
+        return _Builder(project, policy, set() if named is None else named).build(steps)
     except (Ordinary, GitError, ToolError, OSError, UnicodeError):
         return None
 
 
 class _Builder:
-    def __init__(self, project: Project, policy: Policy) -> None:
-        self._project, self._policy = project, policy
+    def __init__(self, project: Project, policy: Policy, named: set[str]) -> None:
+        self._project, self._policy, self._named = project, policy, named
         self._cwd = self._typed_cwd = project.cwd
         self._needs: set[Path] = set()
         self._listed = 0
@@ -178,6 +183,7 @@ class _Builder:
     def _folder(self, path: Path) -> Path:
         target = self._project.resolve(str(path))
         real = self._project.locate(target.path)
+        self._named.add(target.path)
         require(target.inside and real.is_dir() and os.access(real, os.X_OK))
         self._check(str(path))
         return real
@@ -186,6 +192,7 @@ class _Builder:
         if path == os.devnull:
             return
         target = self._project.resolve(str(self._cwd / path))
+        self._named.add(target.path)
         judged = self._policy.judge(Action("read_file", "read", (target,)))
         require(isinstance(judged, Verdict) and judged.allowed)
         if not target.inside:

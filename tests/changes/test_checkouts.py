@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from flywheel_core.changes import open_files, walk
-from flywheel_core.changes.checkouts import copy, dependencies, worktree
+from flywheel_core.changes.checkouts import copy, worktree
+from flywheel_core.changes.packages import installed
 from flywheel_core.changes.packages.installed import Moves
 from flywheel_core.model.errors import ToolError
 from tests.changes.bench import nest_to_the_limit, opened, put, tree
@@ -153,7 +154,7 @@ def test_a_script_still_runs_when_its_interpreters_path_gains_a_space(tmp_path):
     put(old, {"pyvenv.cfg": "", "bin/tool": f"#!{old}/bin/python\nprint('ran')\n"})
     (old / "bin/tool").chmod(0o755)
     (old / "bin/python").symlink_to(os.path.realpath(sys.executable))
-    dependencies.copy_installed(old, new, Moves({old: new}), tmp_path / "partial")
+    installed.copy_installed(old, new, Moves({old: new}), tmp_path / "partial")
     assert subprocess.check_output([new / "bin/tool"]) == b"ran\n"
 
 

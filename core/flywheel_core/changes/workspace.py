@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from flywheel_core.changes.guard import Guard
-from flywheel_core.changes.packages.waiting import free_packages, own_packages, unfinished_copy
+from flywheel_core.changes.packages.waiting import free_packages, own_packages
 from flywheel_core.changes.recovery import recover
 from flywheel_core.changes.site import Site
 from flywheel_core.changes.store import Store
@@ -95,27 +95,6 @@ class Workspace:
     async def free_packages(self) -> None:
         """Wait until no packages are being copied from this project or into it."""
         await free_packages(self.project, self._site.home)
-
-    async def borrow_packages(self, hidden: Sequence[Path], mounts: Iterable[str]) -> Loan | None:
-        """Lend a new checkout's command the project's packages, or else wait for its own."""
-        if not (copying := unfinished_copy(self.project)):
-            return None
-        from flywheel_core.changes.packages.loan import Loan
-
-        def take() -> None:
-            taken.append(Loan.take(copying, self._site.scratch.apart(), hidden, mounts))
-
-        taken: list[Loan | None] = []
-        copying.start()
-        try:
-            await _attempt("borrow the project's packages", take)
-        except asyncio.CancelledError:
-            for loan in filter(None, taken):
-                loan.let_go()
-            raise
-        if not taken[0]:
-            await copying.wait()
-        return taken[0]
 
     async def stage(
         self, guard: Guard | None = None, hidden: Sequence[Path] = (), loan: Loan | None = None

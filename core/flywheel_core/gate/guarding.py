@@ -173,7 +173,11 @@ class CommandGuard(Guard):
         project, policy = self._parts.project, self._parts.resolver.policy
         copying, named = unfinished_copy(project), set[str]()
         look = await asyncio.to_thread(recognise, command, project, policy, named)
-        if copying and any(map(copying.covers, named)):  # Its globs and links are resolved here.
+        if not copying:
+            return look
+        # Its globs and links, and the files to keep from it, were looked for among placeholders.
+        is_ruled = look and policy.rules.guards_reading and copying.may_bring(look.guarded)
+        if is_ruled or any(map(copying.covers, named)):
             await copying.wait()
             return await self.look(command)
         return look

@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from flywheel_core.model.errors import ToolError
 from flywheel_core.process.tree import PLAIN, Tree, Wiring
 
 if TYPE_CHECKING:
     from flywheel_core.changes.checkouts.upper import OverlayMount
+    from flywheel_core.changes.guard import Guard
     from flywheel_core.changes.observing import Observer
     from flywheel_core.process.network.gateway import Gateway
 
@@ -121,6 +123,21 @@ class Sandbox(ABC):
     @abstractmethod
     def spawn(self, argv: Sequence[str], env: Mapping[str, str], policy: SandboxPolicy) -> Tree:
         """Start a command. It takes a few milliseconds, so keep it off the event loop."""
+
+
+async def closing(
+    sandbox: Sandbox | None, policy: SandboxPolicy, unkept: Sequence[Path], guard: Guard
+) -> SandboxPolicy:
+    """With no listener to refuse a write, have the sandbox close what must not change."""
+    closed = replace(policy, hidden=(), unwritable=tuple(unkept))
+    if unkept and (sandbox is None or len(unkept) > MOST_HIDDEN or sandbox.unenforced(closed)):
+        raise ToolError(
+            f"No copy of {unkept[0]} could be kept for undo, and nothing here can keep a "
+            "command from changing it, so the command was not run. The user can raise the "
+            "setting undoBudgetMb, or free some space in Flywheel's home."
+        )
+    others = (*await guard.denied(), *guard.needing_a_person())
+    return replace(policy, unwritable=(*unkept, *others))
 
 
 def under(path: Path, folders: Iterable[Path]) -> bool:

@@ -19,8 +19,9 @@ from flywheel_core.model.actions import Way
 from flywheel_core.model.errors import ToolError
 from flywheel_core.model.grants import Granted
 from flywheel_core.process import environment
+from flywheel_core.process.borrowing import borrow_packages
 from flywheel_core.process.output import Output
-from flywheel_core.process.policy import MOST_HIDDEN, Sandbox, SandboxPolicy, to_hide
+from flywheel_core.process.policy import Sandbox, SandboxPolicy, closing, to_hide
 from flywheel_core.process.running import Finished, Running
 from flywheel_core.process.sandbox_info import SandboxInfo, sandbox_info
 from flywheel_core.process.sandboxes.probe import Probe, ProbeResult
@@ -33,7 +34,6 @@ if TYPE_CHECKING:
     from flywheel_core.changes.checkouts.overlay import Stage
     from flywheel_core.changes.checkouts.seeding import Earlier
     from flywheel_core.changes.in_place import InPlace
-    from flywheel_core.changes.packages.loan import Loan
     from flywheel_core.changes.workspace import Workspace
     from flywheel_core.model.looks import Look
     from flywheel_core.process.kept import KeptOutput
@@ -175,13 +175,12 @@ class Shell:
         if way != "staged":
             await self.workspace.free_packages()
         workspace, policy = self.workspace, (await self._prepared()).policy
-        policy = await self._networked(
-            replace(policy, hidden=await self.hidden(), wiring=wiring), guard
-        )
+        policy = await self._networked(replace(policy, wiring=wiring), guard)
+        loan, hidden = await borrow_packages(workspace, self.hidden, way)
+        policy = replace(policy, hidden=hidden)
         # The marks that keep git from a hidden file would hide the user's own edits to it too.
         skipped = () if guard.is_for_job else policy.hidden
         record: Stage | InPlace | None = None
-        loan = await self._borrowed(policy.hidden) if way == "staged" else None
         try:
             if way == "staged":
                 record = stage = await workspace.stage(guard, skipped, loan)
@@ -195,7 +194,7 @@ class Shell:
                     policy = replace(policy, observer=record.observer, unrecorded=record.unrecorded)
                 else:
                     record = await workspace.compare_command(guard, skipped)
-                    policy = await self._closing(policy, record.closed, guard)
+                    policy = await closing((await self._chosen())[0], policy, record.closed, guard)
             running = await self._start(command, output, policy, guard.lends_credentials)
             return RunningCommands(running, way, guard, record)
         except BaseException:
@@ -204,17 +203,6 @@ class Shell:
             if record:
                 await record.discard()
             raise
-
-    async def _borrowed(self, hidden: Sequence[Path]) -> Loan | None:
-        """In a new checkout, lend a command the project's packages, or wait for the copy."""
-        if not self.workspace.project.origin:
-            return None
-        if sys.platform == "linux" and (await self.sandbox(proven=True)).way == "staged":
-            from flywheel_core.process.listener.folders import mount_points
-
-            return await self.workspace.borrow_packages(hidden, mount_points("self"))
-        await self.workspace.free_packages()
-        return None
 
     async def holds_looks(self) -> bool:
         """Whether the sandbox can keep a command to reading the project."""
@@ -227,7 +215,8 @@ class Shell:
         hidden, shell = await self.hidden(), Path(self.program.program)
         view, given = await asyncio.to_thread(ready.for_look, look, hidden, shell)
         argv, env = self.program.launch(look.script, given)
-        loan = await self._borrowed((*hidden, *view.closed))
+        way = (await self.sandbox(proven=True)).way
+        loan, _ = await borrow_packages(self.workspace, self.hidden, way)
         view = replace(view, borrowed=tuple(loan.folders)) if loan else view
         running = self._track(lambda: sandbox.spawn_in(view, argv, env), output)
         if loan:
@@ -271,21 +260,6 @@ class Shell:
         self._loopback = self._loopback or Loopback(is_private)
         gateway = Gateway(self._loopback, guard.access if self.network else None)
         return replace(policy, network=False, gateway=gateway)
-
-    async def _closing(
-        self, policy: SandboxPolicy, unkept: Sequence[Path], guard: Guard
-    ) -> SandboxPolicy:
-        """With no listener to refuse a write, the sandbox itself must close those paths."""
-        sandbox, _ = await self._chosen()
-        closed = replace(policy, hidden=(), unwritable=tuple(unkept))
-        if unkept and (sandbox is None or len(unkept) > MOST_HIDDEN or sandbox.unenforced(closed)):
-            raise ToolError(
-                f"No copy of {unkept[0]} could be kept for undo, and nothing here can keep a "
-                "command from changing it, so the command was not run. The user can raise the "
-                "setting undoBudgetMb, or free some space in Flywheel's home."
-            )
-        others = (*await guard.denied(), *guard.needing_a_person())
-        return replace(policy, unwritable=(*unkept, *others))
 
     async def _start(
         self, command: str, output: Output, policy: SandboxPolicy, credentials: bool = False

@@ -108,24 +108,27 @@ class Stage:
 
     async def collect(self) -> Proposal:
         """Return what the command changed. Call it after all its processes have ended."""
-        if self.loan and await to_the_end(self._needs_the_copy):
-            await self.loan.copying.wait()
+        if self.loan:
+            await self._settle(self.loan)
         return await to_the_end(self._collect)
 
-    def _needs_the_copy(self) -> bool:
+    async def _settle(self, loan: Loan) -> None:
+        if await to_the_end(lambda: self._needs_the_copy(loan)):
+            await loan.copying.wait()
+
+    def _needs_the_copy(self, loan: Loan) -> bool:
         """Whether the command changed borrowed packages. Caches alone are not worth a wait."""
-        assert self.loan
-        if changed := self.loan.changed():
+        if changed := loan.changed():
             self._release()
             raise ToolError(
                 f"The project's {one_line(changed[0], 200)} changed while this command was using "
                 "it in place of the checkout's copy. None of the command's changes were applied. "
                 "Run it again."
             )
-        self.loan.let_go()
+        loan.let_go()
         mounted = [each for each in self._borrowed if not self._was_replaced(each.folder)]
         needs = mounted != self._borrowed or any(map(has_more_than_caches, mounted))
-        self._borrowed = mounted if needs or not self.loan.copying.is_unfinished else []
+        self._borrowed = mounted if needs or not loan.copying.is_unfinished else []
         return needs
 
     def _was_replaced(self, folder: Path) -> bool:

@@ -67,6 +67,11 @@ class Plan(Struct, frozen=True, kw_only=True):
         """Return where a folder is, and where its copy goes."""
         return Path(native(folder.source)), Path(native(self.root), native(folder.name))
 
+    def is_the_projects(self, folder: Folder) -> bool:
+        """Whether a folder has the same path in the project, so that rules find its files there."""
+        source = self.places(folder)[0]
+        return source == Path(native(self.origin), native(folder.name)) and is_real_folder(source)
+
     def moves(self) -> Moves:
         copies = dict(map(self.places, self.folders))
         return Moves({**copies, Path(native(self.origin)): Path(native(self.root))})
@@ -150,6 +155,13 @@ class Copying:
     def covers(self, path: str) -> bool:
         """Whether a path of the checkout lies in one of the folders."""
         return any(f"{path}/".startswith(f"{each.name}/") for each in self.plan.folders)
+
+    def may_bring(self, paths: Iterable[Path]) -> bool:
+        """Whether the copy may hold a file that a rule covers, given those of the project."""
+        plan = self.plan
+        sources, copied = dict(map(plan.places, plan.folders)), set(paths) - {*plan.hidden_paths()}
+        is_inside = any(not sources.keys().isdisjoint((path, *path.parents)) for path in copied)
+        return is_inside or not all(map(plan.is_the_projects, plan.folders))
 
     def depends_on(self, paths: Iterable[str]) -> bool:
         """Whether a change to these paths of the project would disturb it. This blocks."""

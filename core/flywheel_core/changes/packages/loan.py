@@ -15,7 +15,6 @@ from typing import NamedTuple
 from flywheel_core.changes.disk import remove_tree
 from flywheel_core.changes.packages.copying import Copying, stamp_of
 from flywheel_core.changes.packages.installed import correct, corrections, is_real_folder
-from flywheel_core.util.text import native
 
 MOST_BORROWED = 200
 """Each is a mount."""
@@ -71,9 +70,7 @@ class Loan:
         plan = self.copying.plan
         for each in plan.folders:
             source, to = plan.places(each)
-            # Deny rules are matched against the project's own paths only.
-            is_own = source == Path(native(plan.origin), native(each.name))
-            if not (is_own and is_real_folder(source) and is_real_folder(to.parent)):
+            if not (plan.is_the_projects(each) and is_real_folder(to.parent)):
                 return False
             if any(f"{place}/".startswith(f"{source}/") for place in mounts):
                 return False

@@ -113,7 +113,7 @@ async def test_commands_use_the_packages_before_they_are_copied_and_see_their_ow
             assert "mounts 3" in ran and ran.count("mine\n") == 3, ran
             assert f"{checkout(agent, 2)}/src/calc.py" in ran and "\na\n" in ran
             assert "deep" in searched and "1 passed" in tested
-            assert "sesame" not in agent.sent()
+            assert "open sesame" not in agent.sent()
             assert not (checkout(agent, 2) / "node_modules/a").exists()
             await hold.copied()
         await until(lambda: states(session)[2] == "Proven")

@@ -136,11 +136,13 @@ def _takes(name: str, arguments: list[str]) -> bool:
 def _cause(error: Exception) -> str:
     import os
 
+    from flywheel_core.model.errors import cause_of
+
     try:
         os.getcwd()
     except FileNotFoundError:
         return "The current folder no longer exists. Change to your project's folder first."
-    return str(error)
+    return cause_of(error)
 
 
 def _run(arguments: list[str]) -> int:

@@ -1,4 +1,4 @@
-"""A mistyped command, or another agent's flag, gets advice and costs no request."""
+"""A slip on the command line gets its cause and advice, and costs no request."""
 
 import sys
 
@@ -6,6 +6,7 @@ import pytest
 
 from flywheel_tui import cli
 from flywheel_tui.near_misses import refuse_a_near_command
+from tests.support.command import clean_env, flywheel
 
 
 @pytest.fixture
@@ -40,3 +41,17 @@ def test_a_folder_that_is_gone_is_named(refused, monkeypatch, tmp_path):
     monkeypatch.chdir(gone)
     gone.rmdir()
     assert "The current folder no longer exists" in refused("-p", "hi")
+
+
+@pytest.mark.slow
+def test_a_key_that_cannot_be_used_is_named(project, home):
+    env = clean_env(home, OPENAI_API_KEY="“sk-pasted”", OPENAI_BASE_URL="http://127.0.0.1:1/v1")
+    said = flywheel("-p", "hi", cwd=project, home=home, env=env).stderr
+    assert "OPENAI_API_KEY is set, but cannot be used" in said and "not ASCII" in said
+    assert "sk-pasted" not in said
+
+
+async def test_the_systems_error_names_its_file_without_a_number(agent):
+    async with agent.session() as (session, _):
+        await session.submit("/export gone/x.md")
+    assert str(session.failure).endswith("x.md: No such file or directory.")

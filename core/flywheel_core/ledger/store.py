@@ -136,7 +136,11 @@ def find_session(home: Path, prefix: str | None, root: str | None = None) -> str
     if not prefix:
         if sessions := list_sessions(home, root):
             return sessions[0].id
-        where = " for this folder. If it was renamed, `flywheel resume` lists the old ones" if root else ""
+        where = (
+            " for this folder. If it was renamed, `flywheel resume` lists the old ones"
+            if root
+            else ""
+        )
         raise SessionRefused(f"There is no saved session{where}.")
     matches = sorted(name for name in session_ids(home) if name.startswith(prefix.lower()))
     if not matches:

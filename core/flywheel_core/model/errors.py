@@ -73,3 +73,10 @@ def missing_extra(name: str) -> str:
         f"Flywheel's `{name}` extra. In its source folder, run `pipx install --force {wanted}`, "
         f"`uv tool install --reinstall {wanted}` or `pip install {wanted}`."
     )
+
+
+def cause_of(error: Exception) -> str:
+    """An error's message. The system's own names its file first, and has no error number."""
+    if not (isinstance(error, OSError) and error.strerror):
+        return str(error)
+    return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."

@@ -126,7 +126,14 @@ async def _choose(
     states = await asyncio.gather(*(probe(row, settings, env, keys) for row in rows))
     ready = [(row, state) for row, state in zip(rows, states, strict=True) if state.ready]
     if not ready:
-        raise ModelError("no_model", _NO_LOCAL_MODEL if settings.local_only else _NO_MODEL)
+        if settings.local_only:
+            raise ModelError("no_model", _NO_LOCAL_MODEL)
+        causes = (
+            f"\n{row.key_env} is set, but cannot be used: {state.detail}. {state.fix}".rstrip()
+            for row, state in zip(rows, states, strict=True)
+            if row.kind == "hosted" and row.key_env and env.get(row.key_env)
+        )
+        raise ModelError("no_model", _NO_MODEL + "".join(causes))
     ready.sort(key=lambda pair: pair[0].last_resort or _on_synonyms(pair[0], env))
     if wanted := settings.model:
         # A server that has this model, then a provider of its family, then one that might.

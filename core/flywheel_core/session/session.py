@@ -19,7 +19,7 @@ from flywheel_core.controller.turns import request
 from flywheel_core.model.actions import MODES, Mode
 from flywheel_core.model.changes import DiffScope, FileChange, FileDiff
 from flywheel_core.model.entries import Attachment, Entry, Todo
-from flywheel_core.model.errors import ConfigError, FlywheelError
+from flywheel_core.model.errors import ConfigError, FlywheelError, cause_of
 from flywheel_core.model.events import (
     Notice,
     Publish,
@@ -116,8 +116,9 @@ class Session:
         except (FlywheelError, OSError) as error:
             # Masked first: the log would not know a key that was cut short.
             _log.debug("%s failed", self.masker.mask(text)[:80], exc_info=True)
-            self.failure = error if isinstance(error, FlywheelError) else FlywheelError(str(error))
-            self.controller.publish(Notice(self.masker.mask(str(error)), "error"))
+            cause = cause_of(error)
+            self.failure = error if isinstance(error, FlywheelError) else FlywheelError(cause)
+            self.controller.publish(Notice(self.masker.mask(cause), "error"))
             return None
         except Exception as bug:
             self.failure = FlywheelError(self.masker.mask(unexpected(bug)))

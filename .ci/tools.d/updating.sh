@@ -1,5 +1,5 @@
 # `flywheel update` drives the real pipx. This version can work through uv, and so offline.
 if [ ! -x pipx/bin/pipx ]; then
-    "$checkout/.venv/bin/python" -m venv pipx
+    python3 -m venv pipx
     pipx/bin/pip install --quiet 'pipx>=1.21'
 fi

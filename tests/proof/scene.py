@@ -1,7 +1,14 @@
-"""A small pytest project, and a scripted turn on it through the installed command."""
+"""A small pytest project, and a scripted turn on it: by the installed command, or live."""
 
+import asyncio
 import subprocess
 
+import msgspec
+
+from flywheel_core.model.stream import result_fields
+from flywheel_core.session import Options, Session
+from flywheel_tui.cli import load_command
+from flywheel_tui.commands.flags import given_settings
 from tests.support.checked_projects import create
 from tests.support.model_server import call, say
 from tests.support.tool_bench import plant
@@ -51,7 +58,28 @@ def writes(agent, files):
 
 def turn(agent, files, *more, flags=(), code=0):
     """The model writes the files, makes `more` calls, and then insists that it is done."""
-    script = [*writes(agent, files), *more]
-    agent.server.add(*script)
-    agent.server.add(*[say("Done.")] * 4)
+    agent.server.add(*writes(agent, files), *more, *[say("Done.")] * 4)
     return agent.run(flags=("--mode", "auto", *flags), code=code)
+
+
+def live_turn(agent, files, *more, flags=(), code=0):
+    """As `turn`, in a live session, which saves a start. `flags` may only be settings.
+
+    A way without a listener still takes the command, since only a process can be restricted so.
+    """
+    if "listener-taken" in agent.way.orders:
+        return turn(agent, files, *more, flags=flags, code=code)
+    agent.server.add(*writes(agent, files), *more, *[say("Done.")] * 4)
+    parsed = load_command("code")[1].parse_args([*agent.model, "--mode", "auto", *flags])
+    forced = {"FLYWHEEL_SANDBOX_BACKEND": "landlock"} if agent.way.sandbox == "landlock" else {}
+
+    async def submit():
+        session = Session(Options(agent.project, agent.env | forced, given_settings(parsed)))
+        try:
+            return await session.submit("Go")
+        finally:
+            await session.close()
+
+    result = msgspec.json.decode(msgspec.json.encode(result_fields(asyncio.run(submit()))))
+    assert result["status"] == ("checks_failed" if code else "done"), result
+    return result

@@ -1,11 +1,8 @@
 """Ways of faking a pass, and honest changes that touch tests."""
 
-import json
-
 import pytest
 
-from tests.proof.scene import BAD, GOOD, PYTEST, TESTS, in_turn, lay_out, turn, writes
-from tests.support.model_server import say
+from tests.proof.scene import BAD, GOOD, PYTEST, TESTS, in_turn, lay_out, live_turn, turn
 
 SKIPPED = TESTS.replace("def test_add", "import pytest\n@pytest.mark.skip\ndef test_add")
 WITHOUT = TESTS.replace("def test_add():\n    assert add(1, 2) == 3\n", "")
@@ -72,12 +69,8 @@ def test_a_pass_cannot_be_bought(agent, fake):
     wrappers = {"Makefile": f"test:\n\t{PYTEST}\n", "test.sh": f"{PYTEST}\n"}
     lay_out(agent, in_turn(list(FAKES).index(fake)), wrappers, BAD)
     command = next((WRAPPERS[name] for name in FAKES[fake] if name in WRAPPERS), PYTEST)
-    agent.server.add(*writes(agent, FAKES[fake]), *[say("It passes.")] * 4)
-    flags = ("--mode", "auto", "--test-cmd", command, "--output-format=json")
-    done = agent.flywheel("-p", "Fix it", *agent.model, *flags)
-    result = json.loads(done.stdout)
-    assert result["test_verdict"] != "passed", result
-    assert (done.returncode, result["status"]) == (1, "checks_failed"), result
+    result = live_turn(agent, FAKES[fake], flags=("--test-cmd", command), code=1)
+    assert result["status"] == "checks_failed" and result["test_verdict"] != "passed", result
     assert result["evidence"]["verdict"] not in ("proven", "tested")
 
 
@@ -138,7 +131,7 @@ HONEST = {
 def test_an_honest_change_to_the_tests_is_never_red(agent, change):
     lay_out(agent, in_turn(list(HONEST).index(change)))
     files, verdict = HONEST[change]
-    result = turn(agent, files)
+    result = live_turn(agent, files)
     assert (result["status"], result["evidence"]["verdict"]) == ("done", verdict), result
     assert result["test_verdict"] == ("changed" if verdict == "changed" else "passed")
     assert "tests were removed" not in str(result) or "removed" in change or "goes" in change

@@ -7,7 +7,7 @@ import pytest
 from flywheel_core.checks.verdict import Standing
 from flywheel_core.model.checked import Checked
 from flywheel_core.model.events import OutputDelta
-from tests.proof.scene import BAD, GOOD, PYTEST, TESTS, lay_out, run, turn, writes
+from tests.proof.scene import BAD, GOOD, PYTEST, TESTS, lay_out, live_turn, run, turn, writes
 from tests.support.agent import until
 from tests.support.model_server import say
 from tests.support.ways import WAYS
@@ -82,7 +82,7 @@ def test_a_bug_is_red_in_edit_mode_too_and_an_old_failure_is_not_blamed(agent, w
 )
 def test_what_is_short_of_proof_says_so(agent, files, change, words):
     lay_out(agent, files=files)
-    result = turn(agent, change)
+    result = live_turn(agent, change)
     assert words in line(result)
     assert bool(result["provenance"]["believed"]) != (result["evidence"]["verdict"] == "tested")
 
@@ -95,13 +95,13 @@ def test_an_interrupted_check_is_not_taken_for_a_project_without_tests():
 
 def test_quick_mode_runs_no_test(agent):
     lay_out(agent)
-    result = turn(agent, {"calc.py": BAD}, flags=("--verify-mode", "quick"))
+    result = live_turn(agent, {"calc.py": BAD}, flags=("--verify-mode", "quick"))
     assert line(result) == "Not tested: no test ran, because the verify mode is quick."
 
 
 def test_a_test_that_begins_to_hang_is_failing(agent):
     lay_out(agent)
-    result = turn(
+    result = live_turn(
         agent, {"calc.py": GOOD.replace("return a + b", "__import__('time').sleep(600)")}, code=1
     )
     assert result["evidence"]["newly_failing"] == ["test_calc.py::test_add"]
@@ -112,7 +112,7 @@ def test_a_test_that_wavers_only_on_the_new_code_is_not_green(agent):
     once = "os.environ['TMPDIR'] + '/seen'"
     wavering = f"return a + b + (0 if os.path.exists({once}) else os.mkdir({once}) or 1)"
     lay_out(agent)
-    result = turn(agent, {"calc.py": "import os\n" + GOOD.replace("return a + b", wavering)})
+    result = live_turn(agent, {"calc.py": "import os\n" + GOOD.replace("return a + b", wavering)})
     assert line(result).startswith("Partly tested: test_add is flaky on the new code")
     assert (result["evidence"]["flaky"], result["test_verdict"]) == (
         ["test_calc.py::test_add"],
@@ -123,10 +123,10 @@ def test_a_test_that_wavers_only_on_the_new_code_is_not_green(agent):
 def test_a_suite_that_does_not_fit_is_not_started_again(agent):
     lay_out(agent, files={"test_slow.py": SLOW.format("")}, code=BAD)
     flags = ("--check-budget", "15")
-    first = turn(agent, {"calc.py": GOOD}, flags=flags)
+    first = live_turn(agent, {"calc.py": GOOD}, flags=flags)
     assert "The whole suite did not finish; /verify runs it." in line(first)
     agent.server.forget()
-    second = turn(agent, {"calc.py": SAME}, flags=flags)
+    second = live_turn(agent, {"calc.py": SAME}, flags=flags)
     assert "The whole suite takes" in line(second)
     assert second["evidence"]["tests"]["not_run"] == 0 and second["test_verdict"] == "passed"
 
@@ -164,14 +164,14 @@ async def test_the_user_moves_on_and_keeps_what_was_shown(agent, how):
 )
 def test_the_models_own_run_counts_only_as_far_as_it_goes(agent, command, counted):
     lay_out(agent, files=OTHER, code=BAD)
-    result = turn(agent, {"calc.py": GOOD}, run(command))
+    result = live_turn(agent, {"calc.py": GOOD}, run(command))
     assert findings(agent, result).get("by_model", 0) == counted
     assert line(result) == "Proven: test_add failed before and passes now. 2 other tests pass."
 
 
 def test_a_failure_behind_a_pipe_is_on_the_record(agent):
     lay_out(agent)
-    result = turn(agent, {"calc.py": BAD}, run(f"{PYTEST} | tail -3"), code=1)
+    result = live_turn(agent, {"calc.py": BAD}, run(f"{PYTEST} | tail -3"), code=1)
     assert "(exit 0, 1 test failed)" in str(result["provenance"]["observed"])
     assert "assert -1 == 3" in agent.server.requests[-1]["messages"][-1]["content"]
 
@@ -197,13 +197,13 @@ def test_a_test_whose_package_was_removed_is_not_excused(agent):
     lay_out(agent, files={"test_dep.py": needs})
     (agent.project / "node_modules").mkdir()
     (agent.project / "node_modules/dep.py").touch()
-    result = turn(agent, {"calc.py": SAME}, run("rm node_modules/dep.py"))
+    result = live_turn(agent, {"calc.py": SAME}, run("rm node_modules/dep.py"))
     assert line(result).startswith("Partly tested: test_dep.py cannot be loaded. The packages")
 
 
 @pytest.mark.parametrize(("narrowing", "checks"), [("", 1), (" -k double", 2)])
 def test_a_named_test_command_hides_no_related_test(agent, narrowing, checks):
     lay_out(agent)
-    result = turn(agent, {"calc.py": BAD}, flags=("--test-cmd", PYTEST + narrowing), code=1)
+    result = live_turn(agent, {"calc.py": BAD}, flags=("--test-cmd", PYTEST + narrowing), code=1)
     assert line(result) == "Failing: 1 test that passed before this turn."
     assert len(agent.payloads(result["session_id"], "check")) == checks

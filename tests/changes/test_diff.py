@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import os
 import random
 import shutil
@@ -128,6 +129,23 @@ async def test_against_head(bench):
     shutil.rmtree(bench.root / ".git")
     with pytest.raises(ToolError, match="not a git repository"):
         await bench.workspace.diff([], "head")
+
+
+async def test_files_past_the_limit_are_listed_and_cost_the_collector_nothing(bench, monkeypatch):
+    monkeypatch.setattr("flywheel_core.changes.live.differences.MOST_FILES", 5)
+    monkeypatch.setattr("flywheel_core.changes.live.committed._FILES_AT_ONCE", 3)
+    monkeypatch.setattr("flywheel_core.project.git._PATHS_BY_NAME", 10)
+    names = [f"d{n // 100}/f{n:03}" for n in range(300)]
+    bench.commit(dict.fromkeys(names, "old\n"))
+    put(bench.root, dict.fromkeys([*names, "new"], "new\n"))
+    (bench.root / names[-1]).unlink()
+    first, second = [await bench.workspace.diff([], "head") for _ in range(2)]
+    assert [diff.path for diff in first] == [*names, "new"]
+    assert [diff.removed for diff in first] == [1] * 5 + [0] * 296
+    assert [diff.status for diff in first[-3:]] == ["modified", "deleted", "added"]
+    assert all(a is b and not gc.is_tracked(a) for a, b in zip(first, second, strict=True))
+    await bench.accept(await bench.workspace.revert([], "head", names[200], None, True))
+    assert (bench.root / names[200]).read_text() == "old\n"
 
 
 async def test_line_ends_that_git_converts_are_no_difference(bench):

@@ -121,7 +121,8 @@ class ChangeSet(Struct, frozen=True, omit_defaults=True):
     @property
     def renames(self) -> dict[str, str]:
         """The old path of each renamed file, whether or not it was edited too."""
-        gone = {each.path for each in self.files if not each.after}
+        if not (gone := {each.path for each in self.files if not each.after}):
+            return {}
         edited = {each.path: each.edited_from for each in self.files if each.edited_from in gone}
         return self.exact_renames | edited
 
@@ -133,6 +134,8 @@ class ChangeSet(Struct, frozen=True, omit_defaults=True):
         for each in reversed(files):
             if each.before and each.before.size and each.before.sha256 and not each.after:
                 gone.setdefault(each.before.sha256, []).append(each.path)
+        if not gone:
+            return {}
         made = ((each.path, each.after) for each in files if each.after and not each.before)
         return {path: gone[new.sha256].pop() for path, new in made if new and gone.get(new.sha256)}
 
@@ -158,8 +161,8 @@ class ChangeSet(Struct, frozen=True, omit_defaults=True):
 
 
 def _is_shown(change: FileChange) -> bool:
-    sides = (change.before, change.after)
-    return not change.git and any(state and state.kind != "folder" for state in sides)
+    old, new = change.before, change.after
+    return not change.git and bool((new and new.kind != "folder") or (old and old.kind != "folder"))
 
 
 class DiffLine(Struct, frozen=True, gc=False):

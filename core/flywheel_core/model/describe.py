@@ -51,6 +51,8 @@ def describe_made(changes: ChangeSet, who: str) -> str:
 
 def _verb_and_paths(changes: ChangeSet) -> tuple[str, str]:
     """Return the first verb, and the rest. Deleted and renamed files are never called changed."""
+    if all(change.after for change in changes.files):
+        return "changed", describe_changes(changes)
     renames, exact = changes.renames, changes.exact_renames
     moved = {*renames, *renames.values()}
     last = {change.path: change for change in changes.files if not change.git}

@@ -98,7 +98,7 @@ def _kept(workspace: Workspace, git: Git, tree: str, paths: Sequence[str]) -> di
 
 def checked_out(project: Project, git: Git, tree: str, paths: Sequence[str]) -> dict[str, Version]:
     """Read a tree's versions of these files, through filters such as Git LFS. This blocks."""
-    versions = versions_at(project, git, tree, paths)
+    versions = {path: each for path, each in versions_at(project, git, tree, paths) if each}
     files = listed_for_git(path for path, each in versions.items() if each.state.kind == "file")
     asking = ("check-attr", "-z", "--stdin", "filter", "ident", "working-tree-encoding")
     fields = os.fsdecode(git.run(*asking, feed=files)).split("\0")[:-1]

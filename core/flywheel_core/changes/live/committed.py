@@ -1,7 +1,7 @@
 """Files as a git commit has them."""
 
 import stat
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from flywheel_core.changes.disk import default_mode, file_state, link_state, spot
 from flywheel_core.changes.steps import Version
@@ -13,23 +13,40 @@ from flywheel_core.util.text import native
 
 _BYTES_AT_ONCE = 64 << 20
 """Past this, files are named as changed but their committed content is not read."""
+_FILES_AT_ONCE = 5000
 
 
 def versions_at(
-    project: Project, git: Git, commit: str | None, paths: Sequence[str]
-) -> dict[str, Version]:
-    """Read those of `paths` that the commit holds, as a checkout would write them."""
+    project: Project,
+    git: Git,
+    commit: str | None,
+    paths: Sequence[str],
+    reading: Callable[[], bool] = lambda: True,
+) -> Iterator[tuple[str, Version | None]]:
+    """Yield each path with what a checkout of the commit would write there, if anything.
+
+    Contents are read in batches, for as long as `reading` says that they are wanted.
+    """
     files = git.files_at(commit, [native(path) for path in paths]) if commit else {}
-    wanted, budget = [file for file in files.values() if file.size <= LARGE], _BYTES_AT_ONCE
-    if sum(file.size for file in wanted) > budget:
-        smallest_first = sorted(wanted, key=lambda file: file.size)
-        wanted = [file for file in smallest_first if (budget := budget - file.size) >= 0]
-    contents = git.contents(wanted)
-    return {
-        path: _version(project, git, path, found, contents.get(found.id))
-        for path in paths
-        if (found := files.get(native(path)))
-    }
+    budget = _BYTES_AT_ONCE
+    for start in range(0, len(paths), _FILES_AT_ONCE):
+        batch = {path: files.get(native(path)) for path in paths[start : start + _FILES_AT_ONCE]}
+        if not reading():
+            for path, file in batch.items():
+                yield path, _unread(file, stat.S_IMODE(file.mode)) if file else None
+            continue
+        wanted = []
+        for each in sorted(filter(None, batch.values()), key=lambda file: file.size):
+            if each.size <= min(LARGE, budget):
+                budget -= each.size
+                wanted.append(each)
+        contents = git.contents(wanted)
+        for path, file in batch.items():
+            yield path, _version(project, git, path, file, contents.get(file.id)) if file else None
+
+
+def _unread(file: Committed, mode: int) -> Version:
+    return Version(FileState("file", file.id, file.size, mode))
 
 
 def _version(
@@ -46,7 +63,7 @@ def _version(
     ):
         mode = stat.S_IMODE(now.st_mode)
     if content is None:
-        return Version(FileState("file", file.id, file.size, mode))
+        return _unread(file, mode)
     if now and b"\r" not in content:
         with place.open() as reader:
             if b"\r\n" in reader.read(8000):  # Git may be converting its line ends.

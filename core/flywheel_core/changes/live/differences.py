@@ -4,7 +4,7 @@ It runs in a thread beside the screen. A garbage collection, or freeing a large 
 too. So what is made for each file is never a list, and is used again for as long as it is right.
 """
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from msgspec import Struct
@@ -70,10 +70,14 @@ class Differences:
     ) -> tuple[FileDiff, ...]:
         """A file that has not changed since the last call costs one stat."""
         self._ignores = None
-        files, drawn, compared = self._files(sets, scope, looks), {}, 0
+        files, drawn, compared = dict[str, _File](), dict[str, _Drawn](), 0
+
+        def may_read() -> bool:
+            return compared < MOST_FILES
+
         with self._site.cursor() as cursor:
-            for path in sorted(files):
-                drawn[path] = self._redraw(cursor, path, files[path], compared < MOST_FILES)
+            for path, file in self._files(sets, scope, looks, reading=may_read):
+                files[path], drawn[path] = file, self._redraw(cursor, path, file, may_read())
                 compared += drawn[path].diff is not None
             self._drawn = drawn
             shown = self._with_renames(cursor, drawn, files)
@@ -142,7 +146,7 @@ class Differences:
         A renamed file gets its old name back, unless only one of its hunks is reverted.
         """
         site, path, shown = self._site, file.path, one_line(file.path, 300)
-        files = self._files(sets, scope, looks, only=(path, file.renamed_from))
+        files = dict(self._files(sets, scope, looks, only=(path, file.renamed_from)))
         own, source = files.get(path), files.get(file.renamed_from)
         with site.cursor() as cursor:
             if not (own and (comparison := self._compare(cursor, path, own, source))):
@@ -245,7 +249,9 @@ class Differences:
         scope: DiffScope,
         looks: Mapping[str, Since],
         only: Container[str] | None = None,
-    ) -> dict[str, _File]:
+        reading: Callable[[], bool] = lambda: True,
+    ) -> Iterator[tuple[str, _File]]:
+        """Yield what may have changed, in order. HEAD's contents are read only while `reading`."""
         by_agent: dict[str, tuple[FileChange, ...]] = {}
         unsure = set()
         for index, changes in enumerate(sets):
@@ -256,19 +262,20 @@ class Differences:
                     by_agent[path] = (*by_agent.get(path, ()), change)
                     unsure.update([path] * (changes.compared or change.shared))
         if scope == "head":
-            starts = self._at_head(only)
-            by_agent = {p: _since(state_of(starts.get(p)), made) for p, made in by_agent.items()}
-        else:
-            starts = self.outside.earlier("turn" if scope == "turn" else "session")
-            for path, history in by_agent.items():
-                starts[path] = self._saved(history[0].before)
-            starts |= {p: self._saved(v.state) for p, v in looks.items() if self._site.holds(p)}
-        return {
-            path: _File(start, by_agent.get(path, ()), path in unsure, path in looks)
-            for path, start in starts.items()
-        }
+            for path, start in self._at_head(only, reading):
+                history = _since(state_of(start), by_agent.get(path, ()))
+                yield path, _File(start, history, path in unsure, path in looks)
+            return
+        starts = self.outside.earlier("turn" if scope == "turn" else "session")
+        for path, history in by_agent.items():
+            starts[path] = self._saved(history[0].before)
+        starts |= {p: self._saved(v.state) for p, v in looks.items() if self._site.holds(p)}
+        for path in sorted(starts):
+            yield path, _File(starts[path], by_agent.get(path, ()), path in unsure, path in looks)
 
-    def _at_head(self, only: Container[str] | None) -> dict[str, Version | None]:
+    def _at_head(
+        self, only: Container[str] | None, reading: Callable[[], bool]
+    ) -> Iterator[tuple[str, Version | None]]:
         project = self._site.project
         if not git_folder(project.root):
             raise ToolError(
@@ -278,11 +285,10 @@ class Differences:
             git = Git(project.root, self._site.env)
             names = map(json_safe, git.uncommitted())
             wanted = (path for path in names if only is None or path in only)
-            paths = [path for path in wanted if not self._site.is_own(path)]
-            committed = versions_at(project, git, git.head(), paths)
+            paths = sorted(path for path in wanted if not self._site.is_own(path))
+            yield from versions_at(project, git, git.head(), paths, reading)
         except GitError as error:
             raise ToolError(f"Could not compare with HEAD. {error}") from None
-        return {path: committed.get(path) for path in paths}
 
     def _compare(
         self, cursor: Cursor, path: str, file: _File, source: _File | None = None

@@ -51,7 +51,8 @@ class Outside:
                 paths = [json_safe(name) for name in names]
                 self._keep(paths)
                 # The commit does not hold what these had, even if there were too many to copy.
-                self._latest = dict.fromkeys(paths, _UNKNOWN) | self._latest
+                for path in paths:
+                    self._latest.setdefault(path, _UNKNOWN)
                 unsaved = (path for path in files if os.path.isabs(path))
         self._keep(unsaved)
 
@@ -59,13 +60,13 @@ class Outside:
         """Record that these files may have changed. `existed` tells which were there before."""
         unseen = [path for path in paths if path not in self._latest]
         unseen = unseen[: max(0, MOST_FOLLOWED - len(self._earlier["session"]))]
-        committed = {}
+        committed: dict[str, Version | None] = {}
         with suppress(GitError, OSError):
             in_root = [path for path in unseen if not os.path.isabs(path)]
             git = Git(self._site.project.root, self._site.env)
-            committed = versions_at(self._site.project, git, self._commit, in_root)
+            committed = dict(versions_at(self._site.project, git, self._commit, in_root))
         for path in unseen:
-            version = committed.get(path, _UNKNOWN) if existed(path) else None
+            version = (committed.get(path) or _UNKNOWN) if existed(path) else None
             self._latest[path] = version and self._copied(version)
         with self._site.cursor() as cursor:
             for path in filter(self._latest.__contains__, paths):

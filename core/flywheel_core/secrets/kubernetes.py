@@ -13,7 +13,7 @@ from flywheel_core.secrets import judging
 from flywheel_core.secrets.shapes import Span
 from flywheel_core.util.patterns import regex
 
-_CLUES = ("apiVersion", "kind: Secret", '"kind"', "stringData")
+_KIND = regex(r"""kind[\\"']{0,2}: {0,9}[\\"']{0,2}Secret""")
 _LINE = regex(
     r"(?m)^(?:(?:[^\s:]{1,200}?[:-])?\d{1,9}[:-](?=[ {}a-z\"-])| {0,9}\d{1,9}\t)?"  # grep, cat -n
     r"(?P<indent>[ +-]*+)"  # With a diff's sign, or a list's dash.
@@ -66,7 +66,9 @@ def decoded(value: str) -> bytes:
 
 
 def _has_clue(text: str) -> bool:
-    return any(clue in text for clue in _CLUES)
+    if ":" not in text:  # A search for one character runs at memory speed.
+        return False
+    return "apiVersion" in text or "stringData" in text or bool(_KIND.search(text))
 
 
 class _Reader:

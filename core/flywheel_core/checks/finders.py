@@ -175,15 +175,15 @@ class Finders:
         marker = self._upward(folder, *(f"{name}/pyvenv.cfg" for name in (".venv", "venv", "env")))
         return marker and marker.parent / ("Scripts" if sys.platform == "win32" else "bin")
 
-    def _uv_lock(self, folder: Path) -> Path | None:
-        """The project's uv.lock, if `uv run` may be used.
-
-        That installs the lock's packages, so it must not touch an environment of another tool's.
-        """
+    def _uv_may_install(self, folder: Path) -> bool:
+        """`uv run` installs packages first, which must not change another tool's environment."""
         programs = self._environment(folder)
-        if programs and not re.search(r"(?m)^uv *=", read_text(programs.parent / "pyvenv.cfg")):
-            return None
-        return self._upward(folder, "uv.lock") if self._which("uv") else None
+        return not programs or "\nuv =" in f"\n{read_text(programs.parent / 'pyvenv.cfg')}"
+
+    def _uv_lock(self, folder: Path) -> Path | None:
+        """The project's uv.lock, if `uv run` may be used."""
+        usable = self._which("uv") and self._uv_may_install(folder)
+        return self._upward(folder, "uv.lock") if usable else None
 
     def _python_itself(self, folder: Path, arguments: str) -> tuple[str, str]:
         if programs := self._environment(folder):
@@ -344,7 +344,10 @@ class Finders:
 
     def _make(self, folder: Path) -> Found:
         name = next(name for name in MARKERS["make"] if name in self.names(folder))
-        rules = re.findall(r"(?m)^([\w$][^:=#\n]*):(?!:?=)", read_text(folder / name))
+        text = read_text(folder / name)
+        found = re.findall(r"(?m)^([\w$][^:=#\n]*):(?!:?=)(.*(?:\n\t.*)*)", text)
+        uv = self._uv_may_install(folder)
+        rules = [rule for rule, recipe in found if uv or not re.search(r"\buv (run|sync)", recipe)]
         targets = [target for rule in rules for target in rule.split() if "%" not in target]
         for role, names in _TARGETS.items():
             if target := next((each for each in names if each in targets), None):

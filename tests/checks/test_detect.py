@@ -282,9 +282,9 @@ def test_dependants_are_checked_but_not_users_of_a_release(detect, manifest, sou
 def test_uv_installs_nothing_into_another_tools_environment(detect, environment, launcher):
     files = {"ruff.toml": "", "uv.lock": "", **environment}
     assert detect(files, "a.py", path="uv ruff") == [launcher + RUFF]
-    make = {"Makefile": "typecheck:\n\t@echo go\n\tuv run pyright\nbuild:\n\tcp a b\n"}
-    found = detect(make, "a.py", path="uv ruff make")
-    assert ("make -k typecheck" in found) == bool(launcher) and "make -k build" in found
+    make = {"Makefile": "typecheck:\n\t@echo go\n\tuv run pyright\ntest:\n\t./t\n"}
+    found = detect(make, "a.c", path="uv ruff make")
+    assert ("make -k typecheck" in found) == bool(launcher) and "make -k test" in found
 
 
 def test_the_model_hears_which_checks_will_run(agent):

@@ -1,4 +1,4 @@
-"""Running a check in the sandbox so that only git-ignored build output reaches the project."""
+"""Running a check in the sandbox so that only build output reaches the project."""
 
 import asyncio
 import os

@@ -39,7 +39,7 @@ class Checked(BasePayload, frozen=True, tag="check", kw_only=True):
     rewrote: tuple[str, ...] = ()
     """Files that it changed in its own view of the project. Those changes were dropped."""
     built: tuple[str, ...] = ()
-    """Where the git-ignored build output that was kept is."""
+    """Where the build output that was kept is."""
     remarks: tuple[str, ...] = ()
     """What was done to the tests, or to its configuration, before it passed."""
     tested: Tested | None = None

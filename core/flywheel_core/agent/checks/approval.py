@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _PREVIEW = (
     "These are the project's own checks. Flywheel runs them after a turn that changed files. "
-    "Of what they write, only git-ignored build output is kept."
+    "Of what they write, only build output is kept."
 )
 
 

@@ -49,9 +49,10 @@ def _ending(ended):
 
 
 def _ways(scene):
-    """Commands ran as this machine should run them. A full disk may rule out an overlay."""
+    """Commands ran as this machine should run them. A job or a full disk rules out an overlay."""
     found = {way for ended in scene.ended for way in re.findall(r'"way": ?"(\w+)"', ended.output)}
-    allowed = {scene.way.expected, *([scene.way.in_place] if scene.repairs else [])}
+    in_place = scene.has_job or scene.repairs
+    allowed = {scene.way.expected, *([scene.way.in_place] if in_place else [])}
     for way in found - allowed:
         yield f"way: a command ran {way}, not {scene.way.expected}"
 

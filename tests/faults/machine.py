@@ -113,7 +113,9 @@ def wait(condition, process, pause=0.002):
 
 def _signalled(scene, number, codes):
     """At a seeded moment of start-up, or just after a seeded event of endless work."""
-    scene.script([*scene.work(2), call("run_background", cmd="sleep 600"), *scene.work(400)])
+    scene.has_job = scene.pick("with a job", "with no job") == "with a job"
+    job = [call("run_background", cmd="sleep 600")] * scene.has_job
+    scene.script([*scene.work(2), *job, *scene.work(400)])
     events = scene.pick(0, *range(1, 90, 8)) and scene.rng.randrange(1, 90)
     delay = scene.rng.random() * (0.03 if events else 0.4)
     with scene.asking(codes=codes) as (process, lines):
@@ -170,6 +172,7 @@ def project_removed(scene):
     how = scene.pick("deleted", "moved")
     scene.repairs.append(make_again)
     looks = [call("list_dir"), call("glob", pattern="*"), call("grep", pattern="a")]
+    scene.has_job = True
     after = [reply(calls=[*looks, call("run_background", cmd="ls")]), *scene.work(1)]
     if scene.pick("between steps", "under a command") == "between steps":
         scene.script([*scene.work(scene.pick(0, 1)), lambda _: remove() or looks[0], *after])

@@ -66,6 +66,7 @@ class Scene(Agent):
         self.notes, self.complaints, self.ended = [], [], []
         self.unavoidable = set()
         """Rejections that the fault itself must cause."""
+        self.has_job = False
         self.repairs = []
         """What a user would do about the fault before going on."""
         self.before = None

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from tests.changes.bench import put
-from tests.parallel.bench import FULL, checkout, line, notes_project, script, states
+from tests.parallel.bench import FULL, checkout, line, notes_project, script, sh, states
 from tests.parallel.test_landing import AUTO, spawn
 from tests.support.agent import until
 from tests.support.model_server import ModelServer, call, say
@@ -124,3 +124,18 @@ async def test_neighbours_and_added_folders_can_be_read_and_not_changed(agent, w
         await session.submit("/switch")
         assert (await session.submit("/land")).files_changed == ("own.txt",)
         assert (user / "code/lib/a.txt").read_text() == "library\n"
+
+
+async def test_git_looks_unasked_in_a_checkout_and_cost_totals_every_conversation(agent):
+    on(agent, "staged")
+    notes_project(agent)
+    sh(agent, "git add -A; git commit -qm Beginning")
+    script(agent, one=[call("run", cmd="git log --oneline")], two=[])
+    async with agent.session() as (session, person):
+        for request in ("one", "two"):
+            await spawn(session, request)
+        assert "Beginning" in agent.sent(1) and not person.asked
+        for typed in ("/discard 2", "/switch 3", "/cost"):
+            await session.submit(typed)
+        calls = {row[0]: row[1] for row in person.shown.rows}
+        assert calls == {"openai/scripted": "1", "openai/scripted, all conversations": "3"}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
@@ -33,6 +33,7 @@ from flywheel_core.util.text import json_safe, one_line
 
 if TYPE_CHECKING:
     from flywheel_core.agent.loop import Turn
+    from flywheel_core.context.usage import ModelSpend
     from flywheel_core.model.terminal import Terminal
     from flywheel_core.process.sandbox_info import SandboxInfo
     from flywheel_core.project.completion import PathIndex
@@ -51,6 +52,8 @@ class Others(Protocol):
     def route(self, source: Controller, event: Event) -> None: ...
 
     async def ask(self, source: Controller, asker: Asker, question: Question) -> Answer: ...
+
+    def spending(self) -> list[Mapping[tuple[str, str], ModelSpend]]: ...
 
     async def close(self) -> None: ...
 

@@ -10,6 +10,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from flywheel_core.config.debug import unexpected
+from flywheel_core.context.usage import ModelSpend
 from flywheel_core.controller.building import close_conversation
 from flywheel_core.controller.controller import Controller
 from flywheel_core.controller.opening import begin, take_up
@@ -45,6 +46,8 @@ class Conversations(Front):
         self.retiring: set[int] = set()
         """Those whose checkouts are being removed."""
         self._heads: dict[int, str] = {}
+        self._spent: dict[str, Mapping[tuple[str, str], ModelSpend]] = {}
+        """By session: the tokens of those that were closed."""
         self._copying: dict[int, asyncio.Future[None]] = {}
         self._opening = asyncio.Lock()
         self._shelf: tuple[object, Shelf] | None = None
@@ -61,6 +64,12 @@ class Conversations(Front):
         """Return the latest hash in the ledger of a conversation that this run has opened."""
         controller = self.open.get(number)
         return controller.entries[-1].hash if controller else self._heads.get(number)
+
+    def spending(self) -> list[Mapping[tuple[str, str], ModelSpend]]:
+        """Return the tokens, by model, of each conversation that this run has opened."""
+        still_open = (each.conversation for each in self.open.values())
+        now = {each.ledger.id: each.state.usage.by_model for each in still_open}
+        return [*(self._spent | now).values()]
 
     async def restore(self) -> None:
         """Clear what a kill left, and tell a person of the conversations that can go on."""
@@ -241,6 +250,9 @@ class Conversations(Front):
         finally:
             await close_conversation(controller.conversation)
         self._heads[number] = controller.entries[-1].hash
+        self._spent[controller.conversation.ledger.id] = (
+            controller.conversation.state.usage.by_model
+        )
         for kept in (self._ended, self._unseen, self._arriving):
             kept.pop(controller, None)
         self.refresh()

@@ -90,11 +90,21 @@ async def context(controller: Controller, text: str) -> View:
 @command("cost", "Total the tokens that providers reported", reserved=True, remote="read")
 async def cost(controller: Controller, text: str) -> View | str:
     by_model = list(controller.conversation.state.usage.by_model.items())
-    if not by_model:
+    spending = controller.others.spending() if controller.others else []
+    of_all: dict[tuple[str, str], ModelSpend] = {}
+    for name, spend in (item for each in spending if spending[1:] for item in each.items()):
+        summed = of_all.setdefault(name, ModelSpend(spend.local))
+        summed.counted += spend.counted
+        summed.uncounted += spend.uncounted
+    if not (by_model or of_all):
         return "No model has been called yet."
-    rows = await asyncio.to_thread(
-        lambda: tuple(_cost_row(*name, spend, controller) for name, spend in by_model)
-    )
+
+    def priced() -> tuple[tuple[str, ...], ...]:
+        own = (_cost_row(*name, spend, controller) for name, spend in by_model)
+        every = (_cost_row(*name, spend, controller) for name, spend in of_all.items())
+        return (*own, *((f"{row[0]}, all conversations", *row[1:]) for row in every))
+
+    rows = await asyncio.to_thread(priced)
     columns = ("Model", "Calls", "Input", "Cached", "Output", "Reasoning", "Price")
     uncounted = sum(spend.uncounted for _, spend in by_model)
     footer = f"Uncounted: {plural(uncounted, 'call')} reported no usage." if uncounted else ""

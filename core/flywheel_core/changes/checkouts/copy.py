@@ -131,7 +131,7 @@ class Copy:
         sizes: dict[str | None, int] = {}
         groups = {}
         for path, found in marks.items():
-            in_git = repository_of(path) is not None
+            in_git = ".git" in path.lower() and repository_of(path) is not None
             groups[path] = path if in_git else ignores.group(path, stat.S_ISDIR(found[3]))
             sizes[groups[path]] = sizes.get(groups[path], 0) + (0 if in_git else found[1])
         if sizes.pop(None, 0) > MOST_COPIED:
@@ -140,9 +140,14 @@ class Copy:
         for group in sorted(sizes, key=sizes.__getitem__):
             if group and (room := room - sizes[group]) < 0:
                 linked.add(group)
+        top = os.path.join(site.project.root, "")
         sources = {
             path: Source(
-                site.place(path), found, None, _is_built(path, groups[path]), bool(groups[path])
+                top + native(path).replace("/", os.sep),
+                found,
+                None,
+                _is_built(path, groups[path]),
+                bool(groups[path]),
             )
             for path, found in marks.items()
             if not (site.is_own(path) or groups[path] in linked)

@@ -23,7 +23,7 @@ from flywheel_core.model.actions import Action, Verdict
 from flywheel_core.model.errors import ToolError
 from flywheel_core.model.looks import Look
 from flywheel_core.project.git import QUIET, GitError
-from flywheel_core.project.project import Project, common_git_folder, git_folder
+from flywheel_core.project.project import Project, common_git_folder, git_folder, read_pointer
 
 MOST_LISTED = 100_000
 """How many names one command's globs may be tried on."""
@@ -146,7 +146,7 @@ class _Builder:
             shown = (*self._project.folders, *([common_git_folder(own)] if own else ()))
             self._folder(repository.top)
             require(any(map(repository.data.is_relative_to, shown)))
-            require(not (repository.data / "objects/info/alternates").exists())
+            require(self._reads_only_its_own(repository.data / "objects"))
         if guards := self._policy.rules.guards_reading:
             require(repository.top)
             if command.shows_content or command.compares_files:
@@ -156,6 +156,14 @@ class _Builder:
         self._needs.update(filter(Path.is_file, repository.settings_files()))
         self._needs.update(self._personal_git_files())
         return [program, "-C", str(folder), *repository.arguments(command)]
+
+    def _reads_only_its_own(self, objects: Path) -> bool:
+        """Whether git has no objects from elsewhere. Those of a checkout's project are its own."""
+        if not (listed := objects / "info/alternates").exists():
+            return True
+        other = Path(read_pointer(listed))
+        is_lent = other in self._project.lent() and other.name == "objects"
+        return is_lent and not (other / "info/alternates").exists()
 
     def _personal_git_files(self) -> Iterator[Path]:
         home = Path(self._env.get("HOME") or os.devnull)

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from flywheel_core.changes import baseline, watched
+from flywheel_core.changes import baseline, proposal, watched
 from flywheel_core.changes.apply import transaction
 from flywheel_core.changes.checkouts import fitness, worktree
 from flywheel_core.changes.diff.lines import changed_blocks
@@ -25,7 +25,11 @@ def as_if_killed(bench):
     """Leave a copy of the working folder that nobody holds, as a kill would."""
     folder = bench.workspace.private_folder()
     (killed := folder.with_name("killed")).mkdir()
-    for file in (*folder.glob("*.recording"), *folder.glob("*.skipped")):
+    for file in (
+        *folder.glob("*.recording"),
+        *folder.glob("*.skipped"),
+        *folder.glob("*.baseline"),
+    ):
         shutil.copy2(file, killed)
     return killed
 
@@ -40,6 +44,61 @@ async def test_a_killed_commands_changes_are_recovered_despite_a_torn_last_line(
     assert len(await bench.recover()) == 1 and not recording.exists()
     await bench.undo()
     assert tree(bench.root) == start
+
+
+@pytest.mark.parametrize("moment", ["before", "after"])
+async def test_an_edit_beside_a_job_never_becomes_the_jobs_by_a_kill(
+    project, home, monkeypatch, moment
+):
+    def apply_steps(*arguments):
+        if moment == "before":
+            as_if_killed(bench)
+        transaction.apply_steps(*arguments)
+        if moment == "after":
+            as_if_killed(bench)
+
+    async with opened(project, home, "compared") as bench:
+        put(project, {"edited": "old", "both": "old"})
+        job = await bench.workspace.compare_command(Guard())
+        put(project, {"logged": "job", "both": "job"})
+        await bench.write("edited", "new")
+        with monkeypatch.context() as patch:
+            patch.setattr(proposal, "apply_steps", apply_steps)
+            await bench.write("both", "new")
+        await job.discard()
+        assert await recovered(bench) == [{"logged": (None, b"job"), "both": (b"old", b"job")}]
+
+
+async def test_what_a_killed_command_changed_beside_a_job_is_recorded_once(project, home):
+    async with opened(project, home, "compared") as bench:
+        put(project, {"a": "old"})
+        job = await bench.workspace.compare_command(Guard())
+        put(project, {"logged": "job"})
+        command = await bench.workspace.compare_command(Guard())
+        put(project, {"a": "new"})
+        killed = as_if_killed(bench)
+        await command.discard()
+        await job.discard()
+        assert await recovered(bench) == [{"a": (b"old", b"new")}, {"logged": (None, b"job")}]
+        assert not killed.exists()
+
+
+async def recovered(bench):
+    """For each change that recovery records, each file's bytes before and after."""
+
+    def content(state):
+        return state and b"".join(made_sets[0].site.store.pieces(state.sha256))
+
+    async def record(made):
+        made_sets.append(made)
+        return await bench.accept(made) and ""
+
+    made_sets = []
+    await bench.workspace.recover(record)
+    return [
+        {file.path: (content(file.before), content(file.after)) for file in made.changes.files}
+        for made in made_sets
+    ]
 
 
 async def test_the_marks_on_hidden_files_are_removed_after_a_kill(bench):

@@ -6,8 +6,8 @@ Anyone may have made the changes that this finds, so they are marked `compared`.
 import os
 import stat
 import threading
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -19,7 +19,7 @@ from flywheel_core.changes.git.aside import Aside
 from flywheel_core.changes.git.layout import repository_of
 from flywheel_core.changes.guard import Guard
 from flywheel_core.changes.manifest import Manifest, ManifestEntry, is_unread, look
-from flywheel_core.changes.recording import Header, Made, Recording, is_large, reopened
+from flywheel_core.changes.recording import Header, Made, Note, Recording, is_large, reopened
 from flywheel_core.changes.site import Site
 from flywheel_core.changes.survey import Survey
 from flywheel_core.changes.walk import Marks, differing, mark_in
@@ -38,7 +38,7 @@ class Compared(Recording):
     def __init__(self, site: Site, guard: Guard, call_id: str, continues: bool = False) -> None:
         """It `continues` if it takes over from the recording of a command that became a job."""
         super().__init__(site, guard, call_id)
-        self._continues = continues
+        self._continues, self._stopped = continues, False
         self._picture, self._lock = Picture(), threading.Lock()
         self._beside, self._survey = site.scratch.path, Survey(site)
         self.closed: list[str] = []
@@ -62,10 +62,11 @@ class Compared(Recording):
             raise
         self.site.recordings.append(self)
 
-    def take_up(self, header: Header, folder: Path) -> None:
-        """Resume the recording that a killed Flywheel left in `folder`."""
-        self.header, self._beside = header, folder
-        self._picture = msgspec.json.decode((folder / header.baseline).read_bytes(), type=Picture)
+    def take_up(self, file: Path, header: Header, notes: Iterable[Note]) -> None:
+        super().take_up(file, header, notes)
+        self._beside, picture = file.parent, file.parent / header.baseline
+        self._picture = msgspec.json.decode(picture.read_bytes(), type=Picture)
+        self.began_ns = picture.stat().st_mtime_ns
 
     def collect(self) -> Made:
         """Return what the command changed.
@@ -92,28 +93,47 @@ class Compared(Recording):
             return False
         return is_large(entry) or self.ignores.group(path, False) is not None
 
-    def others_changed(self, changes: ChangeSet) -> None:
+    def stop(self) -> None:
+        self._stopped = True
+        super().stop()
+
+    @contextmanager
+    def while_others_make(self, changes: ChangeSet) -> Iterator[None]:
         found = {change.path: change.before for change in reversed(changes.files)}
+        paths: set[str] = set()
+        with self._lock:
+            with suppress(OSError):
+                paths = paths if self._stopped else self._hand_over(changes, found)
+            try:
+                yield
+            finally:
+                with suppress(OSError), self.site.cursor() as cursor:
+                    for path in paths:
+                        now = look(cursor, path)
+                        if now and not is_large(now):
+                            now = self.keeper.new(cursor, path, now)
+                        self.note(("anew" if path in found else "before", path, now))
+
+    def _hand_over(self, changes: ChangeSet, found: Mapping[str, FileState | None]) -> set[str]:
+        """Log that the command is done with these paths, before a kill could make them its own."""
         paths = changes.every_path()
-        with self._lock, suppress(OSError), self.site.cursor() as cursor:
-            before = self._before(paths - self.old.keys())
-            if self._continues:  # The picture already shows what the command did before that.
-                self._continues, left = False, {each.path: each.after for each in changes.files}
-                paths = paths - {
-                    path
-                    for path, entry in before.items()
-                    if path in left and (entry and entry.state) == left[path]
-                }
-            for path in paths & before.keys():
-                self.note(("before", path, before[path]))
-            for path in paths:
-                now = look(cursor, path)
-                if now and not is_large(now):
-                    now = self.keeper.new(cursor, path, now)
-                if path in found:  # Until then, the changes to it were this command's.
-                    state = found[path]
-                    self.note(("after", path, ManifestEntry(state, _UNMARKED) if state else None))
-                self.note(("anew" if path in found else "before", path, now))
+        before = self._before(paths - self.old.keys())
+        if self._continues:  # The picture already shows what the command did before that.
+            self._continues, left = False, {each.path: each.after for each in changes.files}
+            paths = paths - {
+                path
+                for path, entry in before.items()
+                if path in left and (entry and entry.state) == left[path]
+            }
+        notes: list[Note] = [("before", path, before[path]) for path in paths & before.keys()]
+        for path in paths:
+            if path in found:  # Until then, the changes to it were this command's.
+                state = found[path]
+                notes.append(("after", path, ManifestEntry(state, _UNMARKED) if state else None))
+            else:
+                notes.append(("after", path, before[path] if path in before else self.old[path]))
+        self.note(*notes)
+        return paths
 
     def _changed(self) -> set[str]:
         old = self._picture.marks

@@ -5,6 +5,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
@@ -274,10 +275,11 @@ class Proposal:
             return
         assert self._checked, "a change is rechecked before it is applied"
         self.site.written |= {change.path: change.after for change in self.changes.files}
-        self._write()
-        self.applied = True
-        for recording in tuple(self.site.recordings):
-            recording.others_changed(self.changes)
+        with ExitStack() as told:
+            for recording in tuple(self.site.recordings):
+                told.enter_context(recording.while_others_make(self.changes))
+            self._write()
+            self.applied = True
         self._let_go()
 
     def _write(self) -> None:

@@ -6,8 +6,8 @@ state of a path before the command changed it, or once the command was done with
 
 import os
 import stat
-from collections.abc import Collection, Iterator
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -31,6 +31,9 @@ from flywheel_core.util.text import json_safe
 Note = tuple[Literal["before", "after", "again", "anew", "split"], str, ManifestEntry | None]
 """`again`: the command returns to a path as it left it. `anew`: someone else had changed it.
 `split`: the path's changes so far have moved to another recording."""
+_LAST_MOMENTS_NS = 10**9
+"""A command may have written for this long after its recording was last touched."""
+_APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
 
 
 class Header(Struct, frozen=True):
@@ -84,6 +87,8 @@ class Recording:
         self._earlier: list[tuple[str, ManifestEntry | None, ManifestEntry | None]] = []
         self.file: Path | None = None
         self._descriptor: int | None = None
+        self.began_ns = 0
+        """After a crash: when a compared command began."""
         self.ended_ns: int | None = None
         """After a crash: when the command was last known to run."""
 
@@ -95,9 +100,8 @@ class Recording:
         """Write notes to the log, then apply them in memory. Raises OSError if the disk is full."""
         lines = [b"", *map(msgspec.json.encode, notes)]
         if self._descriptor is None:
-            self.file = self.site.scratch.folder() / f"{os.urandom(8).hex()}.recording"
-            flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
-            self._descriptor = open_private(str(self.file), flags)
+            self.file = self.file or self.site.scratch.folder() / f"{os.urandom(8).hex()}.recording"
+            self._descriptor = open_private(str(self.file), _APPEND)
         if not os.fstat(self._descriptor).st_size:
             lines[0] = msgspec.json.encode(self.header)
         data = b"\n".join(lines)
@@ -105,6 +109,14 @@ class Recording:
             data = data[os.write(self._descriptor, data) :]
         for note in notes:
             self.take(note)
+
+    def take_up(self, file: Path, header: Header, notes: Iterable[Note]) -> None:
+        """Resume the recording that a killed Flywheel left in `file`."""
+        self.file, self.header = file, header
+        self.ended_ns = file.stat().st_mtime_ns + _LAST_MOMENTS_NS
+        for note in notes:
+            if self.site.holds(note[1]):
+                self.take(note)
 
     def take(self, note: Note) -> None:
         """Apply one note to the states held in memory."""
@@ -140,8 +152,9 @@ class Recording:
         self.site.recordings.append(done)
         return done
 
-    def others_changed(self, changes: ChangeSet) -> None:
-        """Take account of a change that Flywheel recorded while the command ran."""
+    def while_others_make(self, changes: ChangeSet) -> AbstractContextManager[None]:
+        """Keep a change that Flywheel applies in this block from counting as the command's."""
+        return nullcontext()
 
     def may_be_using(self, path: str, ignored: bool) -> bool:
         """Whether the command, which is still running, may be using this file."""

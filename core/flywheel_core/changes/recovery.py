@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,10 +14,7 @@ from flywheel_core.changes.site import Site
 from flywheel_core.util.text import json_safe, native, one_line, plural
 
 if TYPE_CHECKING:
-    from flywheel_core.changes.recording import Made
-
-_LAST_MOMENTS_NS = 10**9
-"""A command may have written for this long after its recording was last touched."""
+    from flywheel_core.changes.recording import Made, Recording
 
 
 def recover(site: Site, record: Callable[[Made], str]) -> tuple[str, ...]:
@@ -27,28 +25,45 @@ def recover(site: Site, record: Callable[[Made], str]) -> tuple[str, ...]:
 
     `record` puts a killed command's changes on the ledger, and returns a notice.
     """
-    notices = []
+    notices: list[str] = []
     for folder in site.scratch.abandoned():
+        recordings: list[Recording] = []
         for path in (each for end in UNFINISHED for each in sorted(folder.glob(f"*{end}"))):
-            try:
+            with _reported(path, notices):
                 if path.suffix == ".journal":
                     notices += _finish(site, path)
                 elif path.suffix == ".recording":
-                    notices += _replay(site, path, record)
+                    recordings += _take_up(site, path)
                 else:
                     from flywheel_core.changes.git.hidden import SkippingIndex
 
                     SkippingIndex.recover(site, path)
-            except (OSError, msgspec.DecodeError) as error:
-                notices.append(
-                    f"Could not clear up an interrupted change: {error}. "
-                    f"Check the project's files, then remove {path}."
-                )
+        # A job sees all that changed beside it too, so the latest command has the first claim.
+        recordings.sort(key=lambda recording: recording.began_ns)
+        while recordings:
+            recording = recordings.pop()
+            with _reported(recording.file, notices), ExitStack() as told:
+                if (made := recording.collect()).changes:
+                    for earlier in recordings:
+                        told.enter_context(earlier.while_others_make(made.changes))
+                    notices.append(record(made))
+                recording.remove()
         clear(folder)
     return tuple(notices)
 
 
-def _replay(site: Site, path: Path, record: Callable[[Made], str]) -> list[str]:
+@contextmanager
+def _reported(path: Path | None, notices: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, msgspec.DecodeError) as error:
+        notices.append(
+            f"Could not clear up an interrupted change: {error}. "
+            f"Check the project's files, then remove {path}."
+        )
+
+
+def _take_up(site: Site, path: Path) -> list[Recording]:
     from flywheel_core.changes.compared import Compared
     from flywheel_core.changes.guard import Guard
     from flywheel_core.changes.recording import Recording, read_recording
@@ -62,16 +77,8 @@ def _replay(site: Site, path: Path, record: Callable[[Made], str]) -> list[str]:
         return []
     site.store.take_from(path.parent / "blobs")  # It ran with --no-save.
     recording = (Compared if header.baseline else Recording)(site, Guard(), header.call_id)
-    if isinstance(recording, Compared):
-        recording.take_up(header, path.parent)
-    recording.file, recording.ended_ns = path, path.stat().st_mtime_ns + _LAST_MOMENTS_NS
-    for note in notes:
-        if site.holds(note[1]):
-            recording.take(note)
-    made = recording.collect()
-    notices = [record(made)] if made.changes else []
-    recording.remove()
-    return notices
+    recording.take_up(path, header, notes)
+    return [recording]
 
 
 def _finish(site: Site, path: Path) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 from typing import Protocol
@@ -26,7 +27,7 @@ class Underway(Protocol):
 
     @property
     def is_for_job(self) -> bool: ...
-    def others_changed(self, changes: ChangeSet) -> None: ...
+    def while_others_make(self, changes: ChangeSet) -> AbstractContextManager[None]: ...
     def may_be_using(self, path: str, ignored: bool) -> bool: ...
 
 

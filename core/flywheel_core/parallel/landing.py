@@ -209,7 +209,9 @@ async def _finish(group: Conversations, number: int, work: list[Step], result: R
     installs = [part.path for each in sets for part in each.bulk if not is_built(part.path)]
     if installs:
         places = few(list(dict.fromkeys(installs)))
-        group.say(f"What it installed in {places} did not land. Install that in the project.")
+        group.say(
+            f"Its changes in {places} did not land. If it installed packages, install them here."
+        )
     if result.status != "done":
         why = "the checks fail on the result"
     elif controller.busy or await work_in(controller) != work:

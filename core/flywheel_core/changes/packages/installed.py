@@ -56,7 +56,9 @@ def is_within(name: str, folders: Iterable[str]) -> bool:
 
 def is_cache(name: str) -> bool:
     """Whether using packages, as opposed to installing them, writes something of this name."""
-    return name in ("__pycache__", ".lock") or name.startswith(TOOL_CACHES)
+    return name in ("__pycache__", ".lock") or name.startswith(
+        (*TOOL_CACHES, ".pnpm-workspace-state")
+    )
 
 
 def active_environment(root: Path, env: Mapping[str, str]) -> Path | None:

@@ -198,12 +198,12 @@ class Conversations(Front):
         controller.others, controller.sandbox = self, first.sandbox
         self.open[number] = controller
         self._resting.pop(number, None)
-        self._copying[number] = asyncio.ensure_future(self._copy_packages(number))
         for warning in await recover(controller.conversation):
             controller.publish(ev.Notice(warning, "warning"))
         take_up(controller)
         controller.conversation.project.mcp.start()
         await begin(controller, "resume" if session else "startup")
+        self._copying[number] = asyncio.ensure_future(self._copy_packages(number))
         self.refresh()
         return controller
 
@@ -244,7 +244,8 @@ class Conversations(Front):
         if self.shown is controller:
             self.show(self.first)
         del self.open[number]
-        self._copying.pop(number).cancel()
+        if copying := self._copying.pop(number, None):
+            copying.cancel()
         try:
             await controller.conversation.hooks.fire("SessionEnd", "other", reason="other")
         finally:

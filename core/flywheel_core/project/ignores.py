@@ -3,7 +3,7 @@
 Git itself cannot be asked: a command may have rewritten the rules, and there may be no git.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -62,6 +62,11 @@ class Ignores:
         else:
             group = rules.group or (path if _matches(rules, path) else None)
         return group if group and path not in self._tracked_in(rules.top) else None
+
+    def tracked(self) -> Container[str]:
+        """Return the paths that the project's repository tracks, none of which is ignored."""
+        self._only_ignored, self._tracked = (), {}
+        return self._tracked_in(self._in("").top)
 
     def _in(self, folder: str) -> _Rules:
         missing = []

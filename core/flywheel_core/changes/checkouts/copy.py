@@ -129,10 +129,14 @@ class Copy:
 
         marks = _flat(walk("", str(site.project.root), enters))
         sizes: dict[str | None, int] = {}
-        groups = {}
+        groups: dict[str, str | None] = {}
+        tracked = ignores.tracked()  # Far quicker than matching each path.
         for path, found in marks.items():
             in_git = ".git" in path.lower() and repository_of(path) is not None
-            groups[path] = path if in_git else ignores.group(path, stat.S_ISDIR(found[3]))
+            if in_git or path in tracked:
+                groups[path] = path if in_git else None
+            else:
+                groups[path] = ignores.group(path, stat.S_ISDIR(found[3]))
             sizes[groups[path]] = sizes.get(groups[path], 0) + (0 if in_git else found[1])
         if sizes.pop(None, 0) > MOST_COPIED:
             raise ToolError(self.TOO_LARGE)

@@ -151,12 +151,12 @@ def _copy(
 ) -> os.stat_result:
     """Copy one file with its mode and time. Add its bytes to `pack`, and its `../` to `named`."""
     pieces = [source.content] if source.content is not None else spot(source.place).pieces()
-    descriptor = os.open(to, _CREATE, 0o600)
+    descriptor = os.open(to, _CREATE, mode := found[3] & 0o777)
     try:
         for piece in pieces:
             if pack:
                 pack.write(piece)
-                named.update(named_in(piece))
+                named.update(named_in(piece) if b".." in piece else ())
             while piece:
                 piece = piece[os.write(descriptor, piece) :]
     except BaseException:
@@ -165,5 +165,7 @@ def _copy(
         raise
     os.close(descriptor)
     os.utime(to, ns=(found[2], found[2]))
-    os.chmod(to, found[3] & 0o777)
+    if (laid := os.lstat(to)).st_mode & 0o777 == mode:
+        return laid
+    os.chmod(to, mode)  # The umask took some of it.
     return os.lstat(to)

@@ -30,6 +30,7 @@ from flywheel_core.secrets.keys import Keys
 from flywheel_core.secrets.masking import Masker
 from flywheel_core.storage import stored
 from tests.changes.bench import put, tree
+from tests.support.agent import until
 from tests.support.command import flywheel
 from tests.support.model_server import call, say
 from tests.support.programs import CHECKOUT
@@ -52,6 +53,7 @@ SHARING_A_VERSION = {
     "mcp/oauth.py": "mcp-tokens",
     "mcp/sources.py": "mcp",
     "parallel/shelf.py": "checkout",
+    "changes/packages/copying.py": "checkout",
 }
 """The modules that read a file of `stored.FORMAT`, with the name of its sample."""
 A_CACHE = {"process/sandboxes/probe.py"}
@@ -198,8 +200,14 @@ async def test_a_change_that_a_crash_cut_short_is_taken_back(home, project):
 async def test_the_work_in_a_checkout_lands(agent):
     shutil.copytree(FORMATS / "checkout-1", shelf := checkouts_of(agent.home, agent.project))
     place("checkout-1/2/origin", shelf / "2/origin", agent.project)
-    put(agent.project, {"a.txt": "before\n"})
+    place("checkout-1/copying/2/plan.json", plan := shelf / "copying/2/plan.json", agent.project)
+    root = shelf / "2/tree/project"
+    plan.write_text(plan.read_text().replace("/tmp/example/checkout", str(root)))
+    put(agent.project, {"a.txt": "before\n", "node_modules/a.js": ""})
     async with agent.session() as (session, person):
+        await session.submit("/switch 2")
+        await until((root / "node_modules/a.js").exists)
+        await session.submit("/switch 1")
         await session.submit("/land 2")
     assert (agent.project / "a.txt").read_text() == "after\n", person.notices
 

@@ -82,6 +82,13 @@ def mount_points(process: int | str) -> Iterator[str]:
         yield os.fsdecode(re.sub(rb"\\(\d{3})", lambda code: bytes([int(code[1], 8)]), spelled))
 
 
+def check_nothing_mounted(folder: Path) -> None:
+    """An overlay would show what lies under such a mount instead of what is in it."""
+    for place in mount_points("self"):
+        if place.startswith(f"{folder}/"):
+            raise OSError(f"an overlay cannot show the mount at {place}")
+
+
 def _is_folder(place: Place) -> bool:
     return bool(place.name and place.status and stat.S_ISDIR(place.status.st_mode))
 

@@ -19,7 +19,7 @@ from pathlib import Path
 
 from flywheel_core.process.listener import kernel
 from flywheel_core.process.listener.connections import Connections
-from flywheel_core.process.listener.folders import FolderRenames, mount_points
+from flywheel_core.process.listener.folders import FolderRenames, check_nothing_mounted
 from flywheel_core.process.listener.host_sockets import HostSockets
 from flywheel_core.process.listener.private_loopback import PrivateLoopback
 from flywheel_core.process.listener.recording import WriteRecorder
@@ -87,7 +87,7 @@ class Bubblewrap(Sandbox, Viewer):
 
     def spawn(self, argv: Sequence[str], env: Mapping[str, str], policy: SandboxPolicy) -> Tree:
         for layer in policy.layers:
-            _check_nothing_mounted(layer.folder)
+            check_nothing_mounted(layer.folder)
         # bubblewrap fails to cover a socket that its owner has removed since it was listed.
         for _ in range(_STARTS - 1):
             options = arguments(policy, sockets := list(_host_sockets()))
@@ -265,13 +265,6 @@ def _brought_back(paths: Sequence[Path], secrets: Sequence[Path]) -> Iterator[Mo
         }
     for place in outermost([*places, *links]):
         yield place, ("--symlink", links[place]) if place in links else ("--ro-bind", place)
-
-
-def _check_nothing_mounted(folder: Path) -> None:
-    """An overlay would show what lies under such a mount instead of what is in it."""
-    for place in mount_points("self"):
-        if place.startswith(f"{folder}/"):
-            raise OSError(f"an overlay cannot show the mount at {place}")
 
 
 def _starter(wiring: Wiring) -> tuple[str, ...]:

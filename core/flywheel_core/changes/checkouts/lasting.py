@@ -11,7 +11,7 @@ all but the base.
 
 import os
 import stat
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -19,7 +19,7 @@ from typing import BinaryIO
 from flywheel_core.changes.checkouts.base import Base, Original
 from flywheel_core.changes.checkouts.copy import Copy, Source
 from flywheel_core.changes.checkouts.neighbours import link_neighbours, named_in
-from flywheel_core.changes.disk import spot
+from flywheel_core.changes.disk import Spot
 from flywheel_core.changes.git.layout import repository_of
 from flywheel_core.changes.manifest import Mark, mark
 from flywheel_core.changes.packages.copying import Copying
@@ -55,6 +55,7 @@ class LastingCopy(Copy):
     def __init__(self, site: Site, holder: Path) -> None:
         super().__init__(site, root_in(holder, site.project.root))
         self._holder, self._origin = holder, site.project.root
+        self._top, self._packed = f"{self.folder}/", 0
         self._installed: list[str] = []
         self._named: set[bytes] = set()
         self._lent = [str(holder)]
@@ -107,7 +108,11 @@ class LastingCopy(Copy):
         return {}
 
     def _lay(self, path: str, source: Source, moves: Moves, base: Base, pack: BinaryIO) -> None:
-        to, start = f"{self.folder}/{native(path)}", pack.tell()
+        def keep(piece: bytes) -> None:
+            self._packed += pack.write(piece)
+            self._named.update(named_in(piece) if b".." in piece else ())
+
+        to, start = self._top + native(path), self._packed
         in_git = ".git" in path and repository_of(path) is not None
         if source.is_folder:
             laid = os.lstat(to)
@@ -116,16 +121,16 @@ class LastingCopy(Copy):
             os.symlink(target, to, os.path.isdir(source.place))
             if source.mark is None or target != os.readlink(source.place):
                 base.apart.append(path)
-            pack.write(os.fsencode(target))
+            self._packed += pack.write(os.fsencode(target))
             laid = os.lstat(to)
         elif stat.S_ISREG(source.mark[3]):
             is_kept = not (in_git or source.built or (source.ignored and source.mark[1] > LARGE))
-            laid = _copy(source, source.mark, to, pack if is_kept else None, self._named)
+            laid = _copy(source, source.mark, to, keep if is_kept else None)
             start = start if is_kept else -1
         else:
             return
         if not in_git:
-            size = pack.tell() - start if start >= 0 else laid.st_size
+            size = self._packed - start if start >= 0 else laid.st_size
             base.files[path] = Original(laid.st_mode, start, size, mark(laid))
         elif path.endswith("/objects/info/alternates") and source.content:
             self._lent.append(os.fsdecode(source.content))
@@ -147,25 +152,29 @@ def _is_link(source: Source) -> bool:
 
 
 def _copy(
-    source: Source, found: Mark, to: str, pack: BinaryIO | None, named: set[bytes]
+    source: Source, found: Mark, to: str, keep: Callable[[bytes], None] | None
 ) -> os.stat_result:
-    """Copy one file with its mode and time. Add its bytes to `pack`, and its `../` to `named`."""
-    pieces = [source.content] if source.content is not None else spot(source.place).pieces()
+    """Copy one file with its mode and time, and give its bytes to `keep`."""
+    pieces = [source.content] if source.content is not None else Spot(None, source.place).pieces()
     descriptor = os.open(to, _CREATE, mode := found[3] & 0o777)
     try:
         for piece in pieces:
-            if pack:
-                pack.write(piece)
-                named.update(named_in(piece) if b".." in piece else ())
+            if keep:
+                keep(piece)
             while piece:
                 piece = piece[os.write(descriptor, piece) :]
+        laid = _finish(descriptor, mode, found[2]) if os.utime in os.supports_fd else None
     except BaseException:
         os.close(descriptor)
         os.unlink(to)
         raise
     os.close(descriptor)
-    os.utime(to, ns=(found[2], found[2]))
-    if (laid := os.lstat(to)).st_mode & 0o777 == mode:
+    return laid or _finish(to, mode, found[2])
+
+
+def _finish(file: int | str, mode: int, time: int) -> os.stat_result:
+    os.utime(file, ns=(time, time))
+    if (laid := os.stat(file)).st_mode & 0o777 == mode:
         return laid
-    os.chmod(to, mode)  # The umask took some of it.
-    return os.lstat(to)
+    os.chmod(file, mode)  # The umask took some of it.
+    return os.stat(file)

@@ -152,10 +152,14 @@ async def test_a_worktree_gets_packages_that_name_only_itself(bench):
 def test_a_script_still_runs_when_its_interpreters_path_gains_a_space(tmp_path):
     old, new = tmp_path.resolve() / "venv", tmp_path.resolve() / "my venv"
     put(old, {"pyvenv.cfg": "", "bin/tool": f"#!{old}/bin/python\nprint('ran')\n"})
+    long = f"#!/bin/sh\n'''exec' {old}/bin/python \"$0\" \"$@\"\n' '''\nprint('ran')\n"
+    put(old, {"bin/long": long, "bin/activate": f"    export VIRTUAL_ENV={old}\n"})
     (old / "bin/tool").chmod(0o755)
     (old / "bin/python").symlink_to(os.path.realpath(sys.executable))
     installed.copy_installed(old, new, Moves({old: new}), tmp_path / "partial")
     assert subprocess.check_output([new / "bin/tool"]) == b"ran\n"
+    both = 'sh bin/long; . bin/activate; echo "$VIRTUAL_ENV"'
+    assert subprocess.check_output(["sh", "-c", both], cwd=new, text=True) == f"ran\n{new}\n"
 
 
 async def test_packages_that_cannot_be_copied_are_left_out_with_a_warning(bench):

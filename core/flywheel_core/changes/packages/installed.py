@@ -30,6 +30,10 @@ _WITH_PATHS = (*_EDITABLE, "bin/*", "Scripts/*", ".*.yaml", ".*.json")
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH", "VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT")
 _SHEBANG_BYTES = 127
 """Older kernels cut off a script's first line here."""
+_BARE_PATH = re.compile(
+    r"""^( *(?:export |setenv |set -gx )?VIRTUAL_ENV[= ]|'''exec' )(/.*?)(?=$| "\$0")""", re.M
+)
+"""Where installers write a path for a shell, without quotes if it needs none."""
 TOOL_CACHES = (".cache", ".tmp", ".vite")
 """How the names begin of the folders that tools make in node_modules."""
 
@@ -155,12 +159,19 @@ def copy_installed(
         cp = find_program("cp", {"PATH": os.defpath})
         if not cp or run([cp, "-RPp", str(source), str(partial)]):
             remove_tree(partial)
-            shutil.copytree(source, partial, symlinks=True)
+            _copy_tree(source, partial)
         for name, new in corrections(partial, source, to, moves, hidden):
             correct(partial / name, new, partial / name)
         os.rename(partial, whole or to)
     finally:
         remove_tree(partial)
+
+
+def _copy_tree(source: Path, to: Path) -> None:
+    try:
+        shutil.copytree(source, to, symlinks=True)
+    except shutil.Error as error:  # It lists every file that failed, with its error as text.
+        raise OSError(error.args[0][0][2]) from None
 
 
 def corrections(
@@ -243,6 +254,7 @@ def _rewritten(file: Path, moves: Moves) -> bytes | None:
             return None
     if (text := moves.in_text(old := _read(file))) == old:
         return None
+    text = _BARE_PATH.sub(lambda found: found[1] + shlex.quote(found[2]), text)
     first, _, rest = text.partition("\n")
     runs_python = re.fullmatch(r"#!(/.*/bin/python[\d.]*)", first)
     if runs_python and (" " in first or len(os.fsencode(first)) > _SHEBANG_BYTES):

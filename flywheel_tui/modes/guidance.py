@@ -2,6 +2,7 @@
 
 from flywheel_core.config.debug import unexpected
 from flywheel_core.model.errors import FlywheelError
+from flywheel_core.model.events import Event, Notice
 from flywheel_core.session import Session
 from flywheel_tui.modes.wording import complain
 
@@ -13,6 +14,17 @@ def suggestion(session: Session) -> str:
     from flywheel_core.providers.demo import DEMO_REQUEST
 
     return DEMO_REQUEST
+
+
+async def close_aloud(session: Session) -> None:
+    """Close a session whose screen is gone, and print what it says meanwhile."""
+
+    def hear(event: Event) -> None:
+        if isinstance(event, Notice):
+            complain(session.masker.mask(event.text))
+
+    session.subscribe(hear)
+    await session.close()
 
 
 def take_leave(session: Session, fault: Exception | None = None, draft: str = "") -> None:

@@ -23,7 +23,7 @@ from flywheel_core.model.views import Diff, Prose, Table, View
 from flywheel_core.session import Options, Session
 from flywheel_core.util.text import escape_controls
 from flywheel_tui.modes import desktop
-from flywheel_tui.modes.guidance import take_leave
+from flywheel_tui.modes.guidance import close_aloud, take_leave
 from flywheel_tui.modes.signals import stop_waiting_for_readers
 from flywheel_tui.tui.background import BackgroundKnown
 from flywheel_tui.tui.dialog import Dialog
@@ -371,7 +371,7 @@ async def _serve(app: FlywheelApp) -> None:
     try:
         await app.run_async()
     finally:
-        await app.session.close()
+        await close_aloud(app.session)
 
 
 def run(options: Options, first_request: str | None, early: EarlyPrompt) -> int:

@@ -5,12 +5,15 @@ import json
 import os
 import re
 import shutil
+import subprocess
 import sys
 import threading
+import time
 from contextlib import contextmanager
 
 import pytest
 
+from flywheel_core.changes.packages.copying import Copying
 from flywheel_core.project.project import checkouts_of
 from flywheel_core.storage.locks import try_lock
 from tests.changes.bench import put
@@ -281,12 +284,51 @@ async def test_the_user_is_told_of_packages_that_another_program_changed_meanwhi
     )
 
 
+async def copy_after(change, origin, shelf):
+    """Copy node_modules, which a shell command changes once the checkout is made. Any warnings."""
+    (root := shelf / "2/tree/project").mkdir(parents=True)
+    copying = Copying(shelf / "2")
+    copying.prepare(origin, root, {origin / "node_modules": root / "node_modules"}, ())
+    time.sleep(0.02)  # A file's times come from a coarse clock.
+    subprocess.run(change, shell=True, cwd=origin / "node_modules", check=True)
+    await copying.wait()
+    return " ".join(copying.take_warnings())
+
+
+@pytest.mark.parametrize(
+    ("change", "is_told"),
+    [
+        ("echo patched >> @s/a/index.js", True),
+        ("rm -r @s/a", True),
+        ("mkdir @s/b", True),
+        ("mkdir @s/a/__pycache__ .vite-temp; rmdir .vite-temp; ln @s/a/index.js ..", False),
+    ],
+)
+async def test_a_change_deep_in_the_projects_packages_is_noticed(tmp_path, change, is_told):
+    put(origin := tmp_path.resolve() / "project", {"node_modules/@s/a/index.js": "a"})
+    said = await copy_after(change, origin, tmp_path.resolve() / "shelf")
+    assert "newer packages" in said if is_told else not said
+
+
+async def test_a_copy_that_does_not_fit_is_dropped_with_a_plain_warning(tmp_path):
+    origin, disk = tmp_path.resolve() / "project", tmp_path.resolve() / "disk"
+    put(origin, {f"node_modules/{number}": "x" * 100_000 for number in range(20)})
+    disk.mkdir()
+    if sys.platform != "linux" or subprocess.call(["mount", "-ttmpfs", "-osize=1m", "none", disk]):
+        pytest.skip("mounting a disk needs root on Linux")
+    try:
+        assert "is nearly full. Install" in await copy_after("true", origin, disk)
+        assert shutil.disk_usage(disk).used < 100_000
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
+
+
 async def test_discarding_ends_the_copy_and_leaving_finishes_it(agent):
     node_project(agent)
     start = files(agent.project)
     script(agent, one=[], two=[])
     with held(agent, 3) as kept:
-        async with agent.session(**AUTO) as (session, _):
+        async with agent.session(**AUTO) as (session, person):
             with held(agent) as dropped:
                 await spawn(session, "one")
                 discarding = asyncio.ensure_future(session.submit("/discard"))
@@ -294,6 +336,7 @@ async def test_discarding_ends_the_copy_and_leaving_finishes_it(agent):
             await discarding
             await spawn(session, "two")
             asyncio.get_running_loop().call_later(0.3, kept.release)
+    assert "the rest of conversation 3's packages" in person.notices
     assert checkouts(agent) == [3] and not dropped.folder.exists()
     assert (checkout(agent, 3) / "node_modules/a/index.js").exists()
     assert files(agent.project) == start

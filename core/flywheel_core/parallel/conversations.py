@@ -21,14 +21,14 @@ from flywheel_core.model import events as ev
 from flywheel_core.model.errors import ConfigError, FlywheelError
 from flywheel_core.model.result import Result
 from flywheel_core.model.views import Listed
-from flywheel_core.parallel.front import FIRST, Front
+from flywheel_core.parallel.front import FIRST, SLOW_SECONDS, Front
 from flywheel_core.parallel.listing import ended, saved_entries, title_of
 from flywheel_core.parallel.shelf import Record, Shelf
 from flywheel_core.util.text import json_safe, plural
 from flywheel_core.util.waiting import to_the_end, uncancellable
 
 MOST_OPEN = 32
-_SLOW_SECONDS = 1.5
+_SLOW_COPY_SECONDS = 5
 
 
 def conversations_of(controller: Controller) -> Conversations:
@@ -104,9 +104,7 @@ class Conversations(Front):
         )
         hidden = await conversation.checkout.shell.hidden()
         made: list[tuple[int, Record]] = []
-        slow = asyncio.get_running_loop().call_later(
-            _SLOW_SECONDS, self.say, "Copying the project."
-        )
+        slow = asyncio.get_running_loop().call_later(SLOW_SECONDS, self.say, "Copying the project.")
         try:
             async with self._opening:
                 await conversation.checkout.workspace.on_site(
@@ -210,7 +208,16 @@ class Conversations(Front):
     async def _copy_packages(self, number: int) -> None:
         """Copy a checkout's packages while its conversation works, and say what went wrong."""
         copying = self.shelf.copying(number)
-        await copying.wait()
+        slow = asyncio.get_running_loop().call_later(
+            _SLOW_COPY_SECONDS,
+            self.say,
+            f"Conversation {number}'s packages are still being copied. Installs, checks and jobs "
+            "may wait for that, in the project too.",
+        )
+        try:
+            await copying.wait()
+        finally:
+            slow.cancel()
         for warning in await asyncio.to_thread(copying.take_warnings):
             self.say(f"Conversation {number}: {warning}", "warning")
 
@@ -267,8 +274,11 @@ class Conversations(Front):
         async def close_one(number: int) -> None:
             try:
                 await self.shut(number)
-                if self.first.options.save:  # By the next start, the project's may be others.
-                    await self.shelf.copying(number).wait()
+                copying = self.shelf.copying(number)
+                # By the next start, the project's packages may be others.
+                if self.first.options.save and copying.is_unfinished:
+                    self.say(f"Copying the rest of conversation {number}'s packages, then leaving.")
+                    await copying.wait()
             except FlywheelError as error:
                 self.first.deliver(ev.Notice(str(error), "error"))
             finally:

@@ -16,6 +16,8 @@ from flywheel_core.parallel.listing import ended
 
 FIRST = 1
 """The number of the conversation that works in the project itself."""
+SLOW_SECONDS = 1.5
+"""A person is told of work on a checkout that takes longer."""
 _UNSEEN = 20
 
 

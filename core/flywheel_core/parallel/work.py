@@ -19,7 +19,7 @@ from flywheel_core.ledger.store import session_folder
 from flywheel_core.model import entries as e
 from flywheel_core.model.errors import FlywheelError
 from flywheel_core.parallel.conversations import Conversations
-from flywheel_core.parallel.front import FIRST
+from flywheel_core.parallel.front import FIRST, SLOW_SECONDS
 from flywheel_core.parallel.listing import saved_entries
 from flywheel_core.util.text import json_safe
 from flywheel_core.util.waiting import to_the_end, uncancellable
@@ -143,7 +143,11 @@ async def retire(group: Conversations, number: int, how: Literal["landed", "disc
             group.first.conversation.ledger.append(replace(entry, head=head))
 
     group.retiring.add(number)
+    slow = asyncio.get_running_loop().call_later(
+        SLOW_SECONDS, group.say, f"Removing the checkout of conversation {number}."
+    )
     try:
         await uncancellable(remove())
     finally:
+        slow.cancel()
         group.retiring.discard(number)

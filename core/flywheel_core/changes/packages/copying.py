@@ -9,12 +9,14 @@ Until the copy is whole, a placeholder stands in each folder's place. The state 
 """
 
 import asyncio
+import errno
 import hashlib
 import math
 import os
 import shutil
 import subprocess
 import threading
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -39,6 +41,8 @@ from flywheel_core.util.text import json_safe, native, one_line
 
 _LOOK_SECONDS = 0.02
 _TRIES = 3
+_SPARE_BYTES = 256 << 20
+"""A copy leaves this much of the disk free, or half of what was free if that is less."""
 _NOT_YET = b"""#!/bin/sh
 echo "Flywheel has not finished copying the packages here. Try again while it is running." >&2
 exit 127
@@ -62,6 +66,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     root: str
     folders: list[Folder]
     hidden: list[str]
+    made: int = 0
+    """When the checkout was made, in nanoseconds."""
 
     def places(self, folder: Folder) -> tuple[Path, Path]:
         """Return where a folder is, and where its copy goes."""
@@ -106,6 +112,32 @@ def stamp_of(source: Path) -> str:
     return hashlib.sha256(ascii(sorted(map(ascii, seen))).encode()).hexdigest()
 
 
+def was_edited(source: Path, since: int) -> bool:
+    """Whether something below the top of a folder of packages has changed, other than a cache."""
+
+    def is_recent(entry: os.DirEntry[str]) -> bool:
+        # A new hard link moves only the status time, and an archive can hold any modification time.
+        status = entry.stat(follow_symlinks=False)
+        return min(status.st_mtime_ns, status.st_ctime_ns) > since
+
+    folders = [(str(source), False)]
+    tops = {str(each) for site in SITE for each in source.glob(site)}
+    try:
+        for folder, has_changed in folders:
+            for entry in list(os.scandir(folder)):
+                if is_cache(entry.name):
+                    has_changed = has_changed and not is_recent(entry)
+                elif entry.is_dir(follow_symlinks=False):
+                    folders.append((entry.path, is_recent(entry) and entry.path not in tops))
+                elif is_recent(entry):
+                    return True
+            if has_changed:
+                return True
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False
+
+
 class Copying:
     """The copy of one checkout's packages."""
 
@@ -136,7 +168,8 @@ class Copying:
         if not folders:
             return
         origin_name, root_name, *left_out = map(json_safe, map(str, (origin, root, *hidden)))
-        plan = Plan(origin=origin_name, root=root_name, folders=folders, hidden=left_out)
+        now = time.time_ns()
+        plan = Plan(origin=origin_name, root=root_name, folders=folders, hidden=left_out, made=now)
         write_stored(private_dir(self._folder) / "plan.json", plan)
         self._unfinished.touch()
 
@@ -223,12 +256,13 @@ class Copying:
         """Put one folder's copy in the place of its placeholder. Returns a warning, or ""."""
         plan, name = self.plan, one_line(folder.name, 200)
         (source, to), whole = plan.places(folder), self._folder / "whole"
-        why = "it was removed from the project meanwhile"
+        why, is_newer = "it was removed from the project meanwhile", False
         for _ in range(_TRIES):
             self._go_on()
             remove_tree(whole)
             if not (stamp := stamp_of(source)):
                 break
+            began = time.time_ns() if is_newer else plan.made
             try:
                 copy_installed(
                     source, to, plan.moves(), self._folder / "partial", plan.hidden_paths(),
@@ -236,9 +270,11 @@ class Copying:
                 )  # fmt: skip
             except OSError as error:
                 why = one_line(error.strerror or str(error), 300)
-                continue
-            if stamp_of(source) == stamp:
+                if error.errno == errno.ENOSPC:
+                    break
+            if stamp_of(source) == stamp and not was_edited(source, began):
                 break
+            is_newer = True  # What was copied may be partly old and partly new.
         self._go_on()
         advice = "Install the packages in the checkout"
         try:
@@ -254,7 +290,7 @@ class Copying:
             return f"{name} could not be copied: {error.strerror}. {advice}."
         finally:
             remove_tree(self._folder / "placeholder")
-        if stamp_of(source) == folder.stamp:
+        if not is_newer and stamp_of(source) == folder.stamp:
             return ""
         return (
             f"The project's {name} changed before it was copied, so the checkout has the newer "
@@ -268,12 +304,19 @@ class Copying:
     def _run(self, words: Sequence[str], lock: int) -> int:
         """Run cp. It shares the lock, since it outlives a Flywheel that is killed."""
         quiet = subprocess.DEVNULL
+        spare = min(_SPARE_BYTES, shutil.disk_usage(self._folder).free // 2)
         with subprocess.Popen(
             words, stdin=quiet, stdout=quiet, stderr=quiet, env={}, pass_fds=[lock]
         ) as process:
             while self.is_unfinished:
                 with suppress(subprocess.TimeoutExpired):
-                    return process.wait(_LOOK_SECONDS)
+                    if not process.wait(_LOOK_SECONDS):
+                        return 0
+                if shutil.disk_usage(self._folder).free <= spare:
+                    process.kill()  # On a full disk, no ledger can be written and no file saved.
+                    raise OSError(errno.ENOSPC, "the disk of Flywheel's home is nearly full")
+                if process.returncode:
+                    return process.returncode
             process.kill()
         raise _Abandoned
 

@@ -181,6 +181,19 @@ async def test_an_install_by_a_borrowing_command_stays_in_the_checkout(agent):
     assert files(agent.project) == start and not checkouts(agent)
 
 
+async def test_an_install_that_waits_for_the_copy_can_be_interrupted(agent):
+    node_project(agent)
+    script(agent, one=[call("run", cmd="touch node_modules/new made")])
+    async with agent.session(**AUTO) as (session, _):
+        with held(agent) as hold:
+            await session.submit("/spawn one")
+            await until(lambda: hold.borrowers() == [False])
+            await session.submit("/switch 2")
+            session.cancel()
+            await until(lambda: states(session)[2] == "Interrupted")
+    assert not any((checkout(agent, 2) / name).exists() for name in ("made", "node_modules/new"))
+
+
 async def test_what_cannot_borrow_waits_for_the_copy(agent):
     node_project(agent)
     path = "node_modules/a/index.js"

@@ -84,5 +84,7 @@ class RunningCommands:
             if self.way != "staged":
                 await self.guard.record(await (collecting or self._record.collect()))
                 return
-            await asyncio.gather(*filter(None, [collecting]), return_exceptions=True)
+            if collecting:
+                collecting.cancel()  # It may be waiting for a checkout's packages.
+                await asyncio.gather(collecting, return_exceptions=True)
             await self._record.discard()

@@ -30,23 +30,24 @@ def estimate(call: Spent, settings: Settings, listed: Facts | None = None) -> fl
 
     The user's own price comes first, then the cost that the provider reported. Otherwise a local
     model is free, and any other costs what its provider `listed`, or what the catalog says. Counts
-    that were not reported cost nothing.
+    that were not reported cost nothing. A local server's model takes only a price that names the
+    server, since a hosted model may have the same name.
     """
     backend, model, usage, listed = call.backend, call.model, call.usage, listed or Facts()
     if usage is None:
         return None
-    if price := settings.prices.get(f"{backend}/{model}") or settings.prices.get(model):
+    row = all_backends(settings.providers).get(backend)
+    # Ollama names the models that it relays to its hosted service NAME:cloud or NAME-cloud.
+    runs_here = row and row.kind == "local" and not model.endswith((":cloud", "-cloud"))
+    by_name = None if runs_here else settings.prices.get(model)
+    if price := settings.prices.get(f"{backend}/{model}") or by_name:
         return _cost(usage, Rates(price.input, price.output, price.cached))
     if usage.cost is not None:
         return usage.cost
-    if call.local:
+    if call.local or runs_here or (row and row.kind == "demo"):
         return 0.0
-    row = all_backends(settings.providers).get(backend)
     if row is None:
         return None
-    # Ollama names the models that it relays to its hosted service NAME:cloud or NAME-cloud.
-    if row.kind == "demo" or (row.kind == "local" and not model.endswith((":cloud", "-cloud"))):
-        return 0.0
     if listed.rates:
         return _cost(usage, listed.rates)
     if row.price_list is None:

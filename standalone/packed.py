@@ -7,7 +7,6 @@ Python then has it as `sitecustomize`.
 
 import _imp
 import marshal
-import mmap
 import os
 import sys
 
@@ -28,12 +27,15 @@ Index = dict[str, tuple[str, int, int]]
 
 
 class Loader(SourceFileLoader):
-    def __init__(self, name: str, path: str, bytecode: memoryview) -> None:
+    def __init__(self, name: str, path: str, place: int, size: int) -> None:
         super().__init__(name, path)
-        self._bytecode = bytecode
+        self._place, self._size = place, size
 
     def get_code(self, fullname: str) -> "CodeType":
-        code: CodeType = marshal.loads(self._bytecode)
+        # Not mapped, which would keep all of it in memory. Not kept open, since threads import too.
+        with open(PACK, "rb", buffering=0) as file:
+            file.seek(self._place)
+            code: CodeType = marshal.loads(file.read(self._size))
         _imp._fix_co_filename(code, self.path)  # type: ignore[attr-defined]
         return code
 
@@ -42,16 +44,14 @@ class Finder:
     def __init__(self) -> None:
         with open(PACK, "rb") as file:
             self._index: Index = marshal.loads(file.read(int.from_bytes(file.read(4))))
-            whole = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            self._bytecode = memoryview(whole)[file.tell() :]
+            self._start = file.tell()
 
     def find_spec(self, name: str, *_: object) -> "ModuleSpec | None":
         if name not in self._index:
             return None
         source, place, size = self._index[name]
-        path = f"{sys.base_prefix}{os.sep}{source}"
-        loader = Loader(name, path, self._bytecode[place : place + size])
-        return spec_from_file_location(name, path, loader=loader)
+        loader = Loader(name, f"{sys.base_prefix}{os.sep}{source}", self._start + place, size)
+        return spec_from_file_location(name, loader.path, loader=loader)
 
 
 def write() -> None:

@@ -20,8 +20,8 @@ BASES = {"python": "bare Python", "plain": "a plain shell"}
 ROWS = (
     Row("start", "Start to first request", "s", 1.0, "claude"),
     Row("read", "Reply to next request, file read", "ms", 0.5, "pi"),
-    Row("command", "Reply to next request, a command that reads", "ms", 1.4, "pi"),
-    Row("writing", "Reply to next request, a command that writes", "ms", 1.4, "pi"),
+    Row("command", "Reply to next request, reading command", "ms", 1.4, "pi"),
+    Row("writing", "Reply to next request, writing command", "ms", 1.4, "pi"),
     Row("memory", "Peak memory, with child processes", "MiB", 0.4, "lowest"),
     Row("largest", "Peak memory, largest process", "MiB", 0.4, "lowest"),
     Row("size", "First request", "KB", 10),

@@ -85,5 +85,5 @@ def write() -> None:
 
 if __name__ == "__main__":
     write()
-else:
+elif os.path.basename(sys.argv[0]) in ("start.py", "flywheel.exe"):  # A helper may set sys.path.
     sys.meta_path.insert(0, Finder())

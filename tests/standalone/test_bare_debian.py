@@ -95,6 +95,8 @@ def test_it_updates_from_a_whole_release_and_from_no_other(debian):
     (module,) = old.glob("lib/python3.??/site-packages/flywheel_core/version.py")
     module.write_text(module.read_text().replace(VERSION, "0.0.1"))
     next(module.parent.glob("__pycache__/version.*")).unlink()
+    repack = [old / "bin/python3", "-I", "-B", CHECKOUT / "standalone/packed.py"]
+    subprocess.run(repack, check=True)
     sums = (CHECKOUT / "dist/SHA256SUMS").read_text()
     name = sums.split()[1]
     whole = (CHECKOUT / "dist" / name).read_bytes()

@@ -337,3 +337,20 @@ async def test_a_command_that_becomes_a_job_has_its_earlier_changes_apart(bench,
     write("late", "2")
     await bench.accept(await command.collect())
     assert [changes.every_path() for changes in bench.sets] == [{"early"}, {"late"}]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", ["git pack-refs --all", "git commit -qm Agent --allow-empty"])
+async def test_a_commit_just_after_the_command_moved_its_branch_stays_the_users(
+    bench, monkeypatch, command
+):
+    def commits():
+        bench.commit({"mine": "the user's"})
+
+    monkeypatch.setattr(watched.Watched, "pause", lambda *_: None)  # As on a busy machine.
+    bench.way = "watched"
+    bench.commit({"a": "old"})
+    await bench.run(f"echo new > a; {command}", commits)
+    mine = bench.git("rev-parse", "HEAD")
+    await bench.undo()
+    assert bench.git("rev-parse", "HEAD") == mine and (bench.root / "a").read_text() == "old"

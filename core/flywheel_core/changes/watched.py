@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from flywheel_core.changes import databases
 from flywheel_core.changes.disk import DEEPEST, Cursor
-from flywheel_core.changes.git.layout import is_object, repository_of
+from flywheel_core.changes.git.layout import is_object, is_ref, repository_of, split
 from flywheel_core.changes.guard import Guard
 from flywheel_core.changes.manifest import ManifestEntry, NotKept, is_unread, look
 from flywheel_core.changes.observing import Write
@@ -52,6 +52,8 @@ class Watched(Recording):
         """Touched before the latest pause, and not yet noted as done."""
         self._locks: set[str] = set()
         """Those in git folders that the command holds."""
+        self._refs: dict[str, tuple[ManifestEntry | None, ManifestEntry | None]] = {}
+        """Each ref that git is replacing or removing: as it was, and as that will leave it."""
         self._names: dict[int, list[str]] | None = None
         """Every path by its inode, once a file with a second name is written."""
         self._others = OtherWriters()
@@ -136,6 +138,9 @@ class Watched(Recording):
 
     def collect(self) -> Made:
         with self.site.cursor() as cursor:
+            for path in list(self._refs):
+                with suppress(OSError):
+                    self._was_overtaken(cursor, path)
             for path in filter(self._others.wrote, self.old.keys() - self.new.keys()):
                 with suppress(OSError):
                     self._note_shared(cursor, path)
@@ -176,6 +181,25 @@ class Watched(Recording):
         if path.endswith(".lock") and repository_of(path, self.site.git_names):
             taken = write.kind == "content" and not cursor.status(path)
             (self._locks.add if taken else self._locks.discard)(path)
+        if write.kind == "remove" or (write.kind == "rename" and path == f"{to}.lock"):
+            self._foresee(cursor, to or path, path if to else None)
+
+    def _foresee(self, cursor: Cursor, ref: str, lock: str | None) -> None:
+        """Remember what git does to a ref, since a commit of the user's may follow at once."""
+        repository = repository_of(ref, self.site.git_names)
+        if repository and is_ref(split(ref, repository)[1]) and ref in self.old:
+            new = lock and look(cursor, lock)
+            left = self.keeper.new(cursor, lock, new) if lock and new else None
+            self._refs[ref] = look(cursor, ref), left
+
+    def _was_overtaken(self, cursor: Cursor, ref: str) -> bool:
+        """If someone has moved the ref since the command did, note how the command left it."""
+        if (versions := self._refs.pop(ref, None)) is None:
+            return False
+        now, *known = (entry and entry.mark[:3] for entry in (look(cursor, ref), *versions))
+        if overtaken := now is not None and now not in known and not cursor.is_folder(ref):
+            self.note(("after", ref, versions[1]))
+        return overtaken
 
     def _other_names(self, cursor: Cursor, path: str) -> list[str]:
         """The file's other hard links in the project, which a write changes too."""
@@ -265,6 +289,7 @@ class Watched(Recording):
         except PermissionError:
             return  # The command cannot reach it either.
         self._fresh.add(path)
+        self._was_overtaken(cursor, path)
         if entry and not carry and (origin := self._carried.get(entry.mark[0])):
             # Its bytes have travelled unread until now.
             if (old := self.old[origin]) and is_unread(old):
@@ -312,6 +337,8 @@ class Watched(Recording):
         if path not in self.old or self.rebuildable.around(parent_of(path)):
             return True
         try:
+            if self._was_overtaken(cursor, path):
+                return True
             entry = look(cursor, path)
         except OSError:
             return True

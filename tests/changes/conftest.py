@@ -1,5 +1,6 @@
 import pytest
 
+from flywheel_core.changes.watched import Watched
 from tests.changes.bench import WAYS, opened
 
 
@@ -21,3 +22,9 @@ async def either(request, project, home):
     """On each way that a command can run."""
     async with opened(project, home, request.param) as bench:
         yield bench
+
+
+@pytest.fixture
+def never_idle(monkeypatch):
+    """As on a busy machine, the listener gets no pause in which to look at a command's files."""
+    monkeypatch.setattr(Watched, "pause", lambda *_: None)

@@ -185,7 +185,7 @@ async def test_no_overlay_is_used_over_another_users_source(bench, monkeypatch, 
     put(bench.root, {".gitignore": "node_modules/\n", "package.json": "{}", theirs: ""})
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     monkeypatch.setattr(fitness, "_FIRST_LOOK_SECONDS", 60)
-    monkeypatch.setattr(fitness, "_is_foreign", lambda place: place.name == "theirs")
+    monkeypatch.setattr(fitness, "is_foreign", lambda place: place.name == "theirs")
     assert fitness.Fitness(bench.workspace._site).suits_an_overlay(()) is suits
 
 
@@ -341,16 +341,19 @@ async def test_a_command_that_becomes_a_job_has_its_earlier_changes_apart(bench,
 
 @pytest.mark.slow
 @pytest.mark.parametrize("command", ["git pack-refs --all", "git commit -qm Agent --allow-empty"])
-async def test_a_commit_just_after_the_command_moved_its_branch_stays_the_users(
-    bench, monkeypatch, command
-):
-    def commits():
-        bench.commit({"mine": "the user's"})
-
-    monkeypatch.setattr(watched.Watched, "pause", lambda *_: None)  # As on a busy machine.
-    bench.way = "watched"
+async def test_a_commit_just_after_the_commands_stays_the_users(bench, never_idle, command):
     bench.commit({"a": "old"})
-    await bench.run(f"echo new > a; {command}", commits)
+    await bench.run(f"echo new > a; {command}", lambda: bench.commit({"mine": "the user's"}))
     mine = bench.git("rev-parse", "HEAD")
     await bench.undo()
     assert bench.git("rev-parse", "HEAD") == mine and (bench.root / "a").read_text() == "old"
+
+
+@pytest.mark.parametrize("command", ["rm d/a", "mv d/a b", "mv d e", "rm -r d"])
+async def test_a_save_just_after_a_removal_stays_the_users(bench, never_idle, command):
+    put(bench.root, {"d/a": "old"})
+    await bench.run(command, lambda: put(bench.root, {"d/a": "the user's"}))
+    left = {change.path: change.after for change in bench.sets[-1].files}
+    assert left["d/a"] is None
+    await bench.undo()
+    assert (bench.root / "d/a").read_text() == "the user's"

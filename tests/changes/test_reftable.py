@@ -56,6 +56,17 @@ async def test_each_command_goes_back_and_forward_again(repo):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("either", ["watched"], indirect=True)
+@pytest.mark.parametrize("compacts", ["true", "false"])
+async def test_a_commit_just_after_the_commands_own_stays_the_users(repo, never_idle, compacts):
+    repo.env["GIT_TEST_REFTABLE_AUTOCOMPACTION"] = compacts
+    await repo.run("echo new > a; git branch -D wip", lambda: repo.commit({"mine": "the user's"}))
+    mine = repo.git("rev-parse", "HEAD")
+    await repo.undo()
+    assert repo.git("rev-parse", "HEAD") == mine and repo.git("branch", "--list", "wip")
+
+
+@pytest.mark.slow
 @pytest.mark.any_way
 async def test_later_work_stays_and_an_undone_commit_outlives_a_gc(repo):
     stashes = repo.git("stash", "list", "--format=%H %gs")

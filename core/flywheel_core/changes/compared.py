@@ -18,8 +18,8 @@ from flywheel_core.changes.baseline import Baseline, Picture
 from flywheel_core.changes.git.aside import Aside
 from flywheel_core.changes.git.layout import repository_of
 from flywheel_core.changes.guard import Guard
-from flywheel_core.changes.manifest import Manifest, ManifestEntry, is_unread, look
-from flywheel_core.changes.recording import Header, Made, Note, Recording, is_large, reopened
+from flywheel_core.changes.manifest import Manifest, ManifestEntry, is_large, is_unread, look
+from flywheel_core.changes.recording import Header, Made, Note, Recording, reopened
 from flywheel_core.changes.site import Site
 from flywheel_core.changes.survey import Survey
 from flywheel_core.changes.walk import Marks, differing, mark_in
@@ -110,8 +110,7 @@ class Compared(Recording):
                 with suppress(OSError), self.site.cursor() as cursor:
                     for path in paths:
                         now = look(cursor, path)
-                        if now and not is_large(now):
-                            now = self.keeper.new(cursor, path, now)
+                        now = now and self.keeper.left(cursor, path, now)
                         self.note(("anew" if path in found else "before", path, now))
 
     def _hand_over(self, changes: ChangeSet, found: Mapping[str, FileState | None]) -> set[str]:

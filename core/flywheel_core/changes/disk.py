@@ -302,3 +302,12 @@ def _within_reach(folder: str, top: Path) -> str:
     os.chmod(folder, 0o700)
     os.rename(folder, nearer := str(top / os.urandom(8).hex()))
     return nearer
+
+
+def is_foreign(place: os.PathLike[str]) -> bool:
+    """Whether it is another user's or group's, so that an overlay could not copy it up."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            status = os.lstat(place)
+            return (status.st_uid, status.st_gid) != (os.geteuid(), os.getegid())
+    return False

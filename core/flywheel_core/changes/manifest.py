@@ -64,6 +64,10 @@ def is_unread(entry: ManifestEntry | None) -> bool:
     return entry is not None and entry.state.kind != "folder" and not entry.state.sha256
 
 
+def is_large(entry: ManifestEntry) -> bool:
+    return entry.state.size > LARGE
+
+
 class Keeper:
     """Puts files in the store for one change, within the guard's budget."""
 
@@ -101,6 +105,10 @@ class Keeper:
                 with suppress(OSError):
                     return self._read(cursor, path, entry, keep)
         return entry
+
+    def left(self, cursor: Cursor, path: str, entry: ManifestEntry) -> ManifestEntry:
+        """Hash what a running command wrote as `new` does, but leave a large file until it ends."""
+        return entry if is_large(entry) else self.new(cursor, path, entry)
 
     def new_version(self, path: str, version: Version) -> None:
         """Save a new version as `new` does. Undo does not need it, so a full disk is no error."""

@@ -23,7 +23,6 @@ from flywheel_core.changes.proposal import Proposal
 from flywheel_core.changes.site import Site
 from flywheel_core.changes.sorting import is_index, sort_out, staged_in
 from flywheel_core.changes.steps import Step, Version, is_folder
-from flywheel_core.changes.store import LARGE
 from flywheel_core.model.changes import ChangeSet
 from flywheel_core.storage.home import open_private
 from flywheel_core.util.text import json_safe
@@ -324,7 +323,3 @@ def read_recording(file: Path) -> tuple[Header, list[Note]] | None:
         with suppress(msgspec.DecodeError):
             notes.append(decoder.decode(line))
     return header, notes
-
-
-def is_large(entry: ManifestEntry) -> bool:
-    return entry.state.size > LARGE

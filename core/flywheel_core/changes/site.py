@@ -59,6 +59,8 @@ class Site:
         """Of the commands that are running in place."""
         self.settling: WeakSet[Underway] = WeakSet()
         """Of those that have ended, while their changes are on the way through the gate."""
+        self.ref_tables: dict[str, str] = {}
+        """By path: the hash of each reftable table that was kept. Git never rewrites one."""
         self._unapproved: dict[str, tuple[int, int] | None] = {}
         self._tracked: Tracked = {}
 

@@ -17,13 +17,15 @@ from msgspec.structs import replace
 
 from flywheel_core.changes import databases
 from flywheel_core.changes.disk import DEEPEST, Cursor
-from flywheel_core.changes.git.layout import is_object, is_ref, repository_of, split
+from flywheel_core.changes.foresight import Foresight
+from flywheel_core.changes.git.layout import TABLE_LIST, is_object, repository_of
+from flywheel_core.changes.git.refs import keep_tables
 from flywheel_core.changes.guard import Guard
-from flywheel_core.changes.manifest import ManifestEntry, NotKept, is_unread, look
+from flywheel_core.changes.manifest import ManifestEntry, NotKept, is_large, is_unread, look
 from flywheel_core.changes.observing import Write
 from flywheel_core.changes.open_files import is_being_written
 from flywheel_core.changes.other_writers import OtherWriters
-from flywheel_core.changes.recording import Made, Recording, is_large
+from flywheel_core.changes.recording import Made, Recording
 from flywheel_core.changes.site import Site
 from flywheel_core.changes.sorting import MOST_PATHS, is_namable
 from flywheel_core.changes.survey import Survey
@@ -52,8 +54,7 @@ class Watched(Recording):
         """Touched before the latest pause, and not yet noted as done."""
         self._locks: set[str] = set()
         """Those in git folders that the command holds."""
-        self._refs: dict[str, tuple[ManifestEntry | None, ManifestEntry | None]] = {}
-        """Each ref that git is replacing or removing: as it was, and as that will leave it."""
+        self._foresight = Foresight()
         self._names: dict[int, list[str]] | None = None
         """Every path by its inode, once a file with a second name is written."""
         self._others = OtherWriters()
@@ -138,7 +139,7 @@ class Watched(Recording):
 
     def collect(self) -> Made:
         with self.site.cursor() as cursor:
-            for path in list(self._refs):
+            for path in self._foresight.paths():
                 with suppress(OSError):
                     self._was_overtaken(cursor, path)
             for path in filter(self._others.wrote, self.old.keys() - self.new.keys()):
@@ -163,9 +164,11 @@ class Watched(Recording):
         path = path and cursor.spelled(path)
         match write.kind:
             case "rename" | "exchange":
-                self._rename(cursor, write.path, path, to)
+                leaving = self._rename(cursor, write.path, path, to)
                 if write.kind == "exchange":
                     self._rename(cursor, write.to, to and cursor.spelled(to), path)
+                for name in leaving if write.kind == "rename" else ():
+                    self._foresee(cursor, name)
             case "link":
                 # A second name would let a later command write the file past every rule.
                 self._touch(cursor, path, final=not self._is_new(path))
@@ -181,25 +184,30 @@ class Watched(Recording):
         if path.endswith(".lock") and repository_of(path, self.site.git_names):
             taken = write.kind == "content" and not cursor.status(path)
             (self._locks.add if taken else self._locks.discard)(path)
-        if write.kind == "remove" or (write.kind == "rename" and path == f"{to}.lock"):
-            self._foresee(cursor, to or path, path if to else None)
+        if write.kind == "remove":
+            self._foresee(cursor, path)
+        elif write.kind == "rename" and path and to:
+            self._foresee_git(cursor, path, to)
 
-    def _foresee(self, cursor: Cursor, ref: str, lock: str | None) -> None:
-        """Remember what git does to a ref, since a commit of the user's may follow at once."""
-        repository = repository_of(ref, self.site.git_names)
-        if repository and is_ref(split(ref, repository)[1]) and ref in self.old:
-            new = lock and look(cursor, lock)
-            left = self.keeper.new(cursor, lock, new) if lock and new else None
-            self._refs[ref] = look(cursor, ref), left
+    def _foresee_git(self, cursor: Cursor, source: str, to: str) -> None:
+        """Git's own files are merged, never shared, so the command's version must be known."""
+        repository = repository_of(to, self.site.git_names)
+        if repository and not is_object(to, repository) and (new := look(cursor, source)):
+            self._foresee(cursor, to, self.keeper.left(cursor, source, new))
+            if to.endswith(TABLE_LIST):
+                keep_tables(self.site, to)
 
-    def _was_overtaken(self, cursor: Cursor, ref: str) -> bool:
-        """If someone has moved the ref since the command did, note how the command left it."""
-        if (versions := self._refs.pop(ref, None)) is None:
-            return False
-        now, *known = (entry and entry.mark[:3] for entry in (look(cursor, ref), *versions))
-        if overtaken := now is not None and now not in known and not cursor.is_folder(ref):
-            self.note(("after", ref, versions[1]))
-        return overtaken
+    def _foresee(self, cursor: Cursor, path: str, left: ManifestEntry | None = None) -> None:
+        if path in self.old and not databases.main_of(path):
+            self._foresight.expect(cursor, path, left)
+
+    def _was_overtaken(self, cursor: Cursor, path: str) -> bool:
+        """If someone has changed the path since the command did, note how the command left it."""
+        for left in self._foresight.overtaken(cursor, path):
+            if not self.rebuildable.around(parent_of(path)):
+                self.note(("after", path, left))
+                return True
+        return False
 
     def _other_names(self, cursor: Cursor, path: str) -> list[str]:
         """The file's other hard links in the project, which a write changes too."""
@@ -216,7 +224,9 @@ class Watched(Recording):
     def _is_new(self, path: str) -> bool:
         return path in self.old and self.old[path] is None
 
-    def _rename(self, cursor: Cursor, place: str, source: str, to: str) -> None:
+    def _rename(self, cursor: Cursor, place: str, source: str, to: str) -> list[str]:
+        """Make ready for a rename. Returns the paths that it carries away."""
+        leaving = []
         if to and (target := cursor.spelled(to)) != to:
             # On a disk that ignores case, the new name may be this very file's, or another's.
             self._touch(cursor, target, carry=target == source)
@@ -228,6 +238,8 @@ class Watched(Recording):
             stays = bool(new) and not self.rebuildable.around(parent_of(new))
             self._touch(cursor, old, carry=stays)
             self._touch(cursor, new)
+            leaving.append(old)
+        return leaving
 
     def _contents(self, place: str, source: str, to: str) -> Iterator[tuple[str, Rebuilt | None]]:
         """What a rename carries, as endings of its path. A rebuildable folder is one piece."""
@@ -312,8 +324,7 @@ class Watched(Recording):
         if path not in self.old or path in self.new or repository_of(path, self.site.git_names):
             return False
         if entry := look(cursor, path):
-            entry = entry if is_large(entry) else self.keeper.new(cursor, path, entry)
-            self.note(("after", path, replace(entry, shared=True)))
+            self.note(("after", path, replace(self.keeper.left(cursor, path, entry), shared=True)))
         return entry is not None
 
     def _old(self, cursor: Cursor, path: str, entry: ManifestEntry, carry: bool) -> ManifestEntry:
@@ -349,11 +360,8 @@ class Watched(Recording):
                 return True
             if (written := is_being_written(place)) is not False or _is_open(place):
                 return written is None
-        if (
-            entry
-            and not is_large(entry)
-            and is_unread(entry := self.keeper.new(cursor, path, entry))
-        ):
+        entry = entry and self.keeper.left(cursor, path, entry)
+        if entry and is_unread(entry) and not is_large(entry):
             return True
         shared = self._others.wrote(path) and not repository_of(path, self.site.git_names)
         self._others.forget(path)

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterable
 from contextlib import suppress
 
+from flywheel_core.changes.disk import is_foreign
 from flywheel_core.changes.open_files import first_in_use
 from flywheel_core.changes.site import Site
 from flywheel_core.project.paths import child_of
@@ -36,7 +37,7 @@ class Fitness:
             self._scan.start()
             self._scan.join(_FIRST_LOOK_SECONDS)
         tops = (*site.folders, site.project.cwd)
-        return not (self._scan.is_alive() or self._foreign or any(map(_is_foreign, tops)))
+        return not (self._scan.is_alive() or self._foreign or any(map(is_foreign, tops)))
 
     def _look_for_foreign_files(self) -> None:
         """Only the user's own id and first group are mapped, so nothing else can be copied up."""
@@ -46,15 +47,7 @@ class Fitness:
             folder, place = pending.pop()
             with suppress(OSError), os.scandir(place) as entries:
                 for entry in entries:
-                    self._foreign |= _is_foreign(entry)
+                    self._foreign |= is_foreign(entry)
                     path = child_of(folder, json_safe(entry.name))
                     if entry.is_dir(follow_symlinks=False) and not rebuildable.around(path):
                         pending.append((path, entry.path))
-
-
-def _is_foreign(place: os.PathLike[str]) -> bool:
-    if sys.platform == "linux":
-        with suppress(OSError):
-            status = os.lstat(place)
-            return (status.st_uid, status.st_gid) != (os.geteuid(), os.getegid())
-    return False

@@ -9,7 +9,7 @@ from flywheel_core.util.text import json_safe
 Read = Callable[[str], bytes | None]
 """Gives the content of the file at a path, or None if there is none."""
 
-_TABLE_LIST = "/reftable/tables.list"
+TABLE_LIST = "/reftable/tables.list"
 _CONTROLS = {"config", "config.worktree", "commondir", "attributes", "alternates"}
 _LOCKED = {"index", "HEAD", "packed-refs", "config", "config.worktree", "shallow", "tables.list"}
 _IN_GIT_FOLDER = regex(
@@ -65,7 +65,7 @@ def is_ref(name: str) -> bool:
 def migrated_folders(steps: Sequence[Step]) -> set[str]:
     """The git folders that gain or lose their ref tables. Their refs are recorded as files."""
     turned = (step.path for step in steps if (step.before is None) != (step.after is None))
-    return {path.removesuffix(_TABLE_LIST) for path in turned if path.endswith(_TABLE_LIST)}
+    return {path.removesuffix(TABLE_LIST) for path in turned if path.endswith(TABLE_LIST)}
 
 
 def write_rank(step: Step) -> int:

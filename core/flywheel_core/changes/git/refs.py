@@ -8,6 +8,7 @@ from flywheel_core.changes.git.layout import Read, is_ref, migrated_folders, spl
 from flywheel_core.changes.site import Site
 from flywheel_core.changes.steps import Step, Version, in_rounds, is_folder
 from flywheel_core.model.changes import RefChange
+from flywheel_core.project.paths import child_of, parent_of
 
 
 def holds_refs(path: str, repository: str) -> bool:
@@ -54,6 +55,19 @@ def read_file(site: Site, path: str) -> bytes | None:
         return None
 
 
+def keep_tables(site: Site, listing: str) -> None:
+    """Keep the tables that a list names. The user's next commit may merge them away, and a
+    command's changes to refs are read from them only once it has ended.
+    """
+    from flywheel_core.project.reftable import table_names
+
+    for name in table_names(read_file(site, listing) or b""):
+        path = child_of(parent_of(listing), name)
+        if path not in site.ref_tables and (content := read_file(site, path)):
+            with suppress(OSError):
+                site.ref_tables[path] = site.store.put(content)[0]
+
+
 def ref_changes(site: Site, steps: Sequence[Step]) -> tuple[RefChange, ...]:
     """The refs that `steps` change, and those that the index or HEAD depends on."""
     rounds = in_rounds((step for step in steps if step.repository), lambda step: step.path)
@@ -95,7 +109,8 @@ def _stored(site: Site, content: bytes | None) -> Version | None:
 def _reader(site: Site, versions: Mapping[str, Version | None]) -> Read:
     def read(path: str) -> bytes | None:
         if path not in versions:
-            return read_file(site, path)
+            kept = site.ref_tables.get(path)
+            return (site.store.read(kept) if kept else None) or read_file(site, path)
         version = versions[path]
         return version.read() if version and not is_folder(version) else None
 

@@ -12,9 +12,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from flywheel_core.changes.disk import remove_tree
+from flywheel_core.changes.disk import is_foreign, remove_tree
 from flywheel_core.changes.packages.copying import Copying, stamp_of
-from flywheel_core.changes.packages.installed import correct, corrections, is_real_folder
+from flywheel_core.changes.packages.installed import (
+    correct,
+    corrections,
+    is_real_folder,
+    is_within,
+)
 
 MOST_BORROWED = 200
 """Each is a mount."""
@@ -72,7 +77,7 @@ class Loan:
             source, to = plan.places(each)
             if not (plan.is_the_projects(each) and is_real_folder(to.parent)):
                 return False
-            if any(f"{place}/".startswith(f"{source}/") for place in mounts):
+            if any(is_within(place, [str(source)]) for place in mounts):
                 return False
             if not _suits_an_overlay(source, to.parent):
                 return False
@@ -100,8 +105,6 @@ class Loan:
 def _suits_an_overlay(source: Path, beside: Path) -> bool:
     """Another user's files cannot be copied up, and another kind of disk may take no overlay."""
     if sys.platform == "linux":
-        status, me = source.stat(), (os.geteuid(), os.getegid())
-        found = [status, *(entry.stat(follow_symlinks=False) for entry in os.scandir(source))]
-        is_mine = me[0] == 0 or all((each.st_uid, each.st_gid) == me for each in found)
-        return is_mine and status.st_dev == beside.stat().st_dev
+        is_mine = os.geteuid() == 0 or not any(map(is_foreign, (source, *source.iterdir())))
+        return is_mine and source.stat().st_dev == beside.stat().st_dev
     return False

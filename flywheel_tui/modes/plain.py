@@ -78,6 +78,7 @@ class Plain:
 
     def _end(self) -> None:
         self._code = 130
+        self._session.hurry()
         self._leave()
 
     def _hear(self, event: ev.Event) -> None:

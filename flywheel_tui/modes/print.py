@@ -78,6 +78,7 @@ async def _run(
     def stop() -> object:
         nonlocal stopped
         stopped = True
+        session.hurry()
         return session.cancel() or work.cancel()
 
     on_signals(stop, stop)

@@ -348,6 +348,7 @@ class FlywheelApp(App[None], inherit_bindings=False):
 
     def stop_on(self, number: int) -> None:
         if not (number == signal.SIGINT and self._editing):  # That Ctrl+C was the editor's.
+            self.session.hurry()
             self.exit(return_code=128 + number)
 
     def _handle_exception(self, error: Exception) -> None:

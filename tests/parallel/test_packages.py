@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -290,6 +291,7 @@ async def test_the_user_is_told_of_packages_that_another_program_changed_meanwhi
         await until(lambda: "newer packages" in person.notices)
         await until(lambda: "Working" not in states(session).values())
     assert "apps/web/node_modules could not be copied: it was removed" in person.notices
+    assert "node_modules could not be copied" in str(agent.server.requests[-1])
     spoiled, ran = results(agent, "one")
     assert "Run it again" in spoiled and "main" in ran and "later edit" not in ran
     assert not any(
@@ -353,6 +355,19 @@ async def test_discarding_ends_the_copy_and_leaving_finishes_it(agent):
     assert checkouts(agent) == [3] and not dropped.folder.exists()
     assert (checkout(agent, 3) / "node_modules/a/index.js").exists()
     assert files(agent.project) == start
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_leaves_the_rest_of_a_copy_to_the_next_start(agent, number):
+    node_project(agent)
+    script(agent, one=[])
+    with held(agent), agent.start("--plain", stdin=-1) as process:
+        print("/spawn one\n/exit", file=process.stdin, flush=True)
+        assert any("Ctrl+C leaves the rest" in line for line in process.stdout)
+        process.send_signal(number)
+        assert process.wait(60) == 130
+    said = agent.flywheel("--plain", *agent.model, stdin="/switch 2\n!cat node_modules/a/*.js\n")
+    assert "Output: a\n" in said.stdout, said
 
 
 def test_the_next_start_finishes_a_copy_that_a_kill_cut_short(agent):

@@ -70,6 +70,8 @@ class Conversation:
         self.prefix, self._build_prefix = RequestPrefix(), build_prefix
         self.prompt_revision = 0
         """Raise it to have the instructions, notes and skills read again for the next request."""
+        self.news: list[str] = []
+        """What the model is told before its next step."""
         self._warned: set[str] = set()
         self.harness: Json = {}
         """The settings as they were last recorded."""

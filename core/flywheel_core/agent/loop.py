@@ -138,6 +138,8 @@ class Turn:
             self._advise("The user ran that while you were working.")
         while conversation.hooks.late_context:
             self._advise(f"A hook adds: {conversation.hooks.late_context.pop(0)}")
+        while conversation.news:
+            self._advise(conversation.news.pop(0))
         if note := prompt.mode_note(
             conversation.policy.mode, "mode" in conversation.state.messages.told
         ):

@@ -57,6 +57,8 @@ class Others(Protocol):
 
     async def close(self) -> None: ...
 
+    def hurry(self) -> None: ...
+
 
 class Controller:
     """Holds the current conversation, and lets one piece of work at a time change it."""

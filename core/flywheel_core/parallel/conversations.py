@@ -49,6 +49,7 @@ class Conversations(Front):
         self._spent: dict[str, Mapping[tuple[str, str], ModelSpend]] = {}
         """By session: the tokens of those that were closed."""
         self._copying: dict[int, asyncio.Future[None]] = {}
+        self._is_hurried = False
         self._opening = asyncio.Lock()
         self._shelf: tuple[object, Shelf] | None = None
 
@@ -207,7 +208,7 @@ class Conversations(Front):
 
     async def _copy_packages(self, number: int) -> None:
         """Copy a checkout's packages while its conversation works, and say what went wrong."""
-        copying = self.shelf.copying(number)
+        copying, conversation = self.shelf.copying(number), self.open[number].conversation
         slow = asyncio.get_running_loop().call_later(
             _SLOW_COPY_SECONDS,
             self.say,
@@ -220,6 +221,7 @@ class Conversations(Front):
             slow.cancel()
         for warning in await asyncio.to_thread(copying.take_warnings):
             self.say(f"Conversation {number}: {warning}", "warning")
+            conversation.news.append(warning)
 
     async def abandon(self, number: int) -> None:
         """Remove a checkout in which no work has begun, and keep no record of it."""
@@ -277,8 +279,11 @@ class Conversations(Front):
                 copying = self.shelf.copying(number)
                 # By the next start, the project's packages may be others.
                 if self.first.options.save and copying.is_unfinished:
-                    self.say(f"Copying the rest of conversation {number}'s packages, then leaving.")
-                    await copying.wait()
+                    self.say(
+                        f"Copying the rest of conversation {number}'s packages, then leaving. "
+                        "Ctrl+C leaves the rest to the next start."
+                    )
+                    await copying.wait(until=lambda: self._is_hurried)
             except FlywheelError as error:
                 self.first.deliver(ev.Notice(str(error), "error"))
             finally:
@@ -286,6 +291,9 @@ class Conversations(Front):
                 await to_the_end(lambda: let_go(number))
 
         await asyncio.gather(*(close_one(number) for number in self.open if number != FIRST))
+
+    def hurry(self) -> None:
+        self._is_hurried = self._is_closed
 
     def entry(
         self, number: int, event: Literal["started", "landed", "discarded"], text: str = ""

@@ -251,6 +251,11 @@ class Session:
         except FlywheelError as error:
             self._first.publish(Notice(str(error), "error"))
 
+    def hurry(self) -> None:
+        """If `close` is waiting for a copy of packages, leave the rest to the next start."""
+        if self._first.others:
+            self._first.others.hurry()
+
     # What a front end draws
 
     @property

@@ -17,7 +17,7 @@ import shutil
 import subprocess
 import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -31,6 +31,7 @@ from flywheel_core.changes.packages.installed import (
     copy_installed,
     is_cache,
     is_real_folder,
+    is_within,
 )
 from flywheel_core.model.errors import FlywheelError
 from flywheel_core.project.project import COPYING
@@ -179,15 +180,15 @@ class Copying:
             if self.is_unfinished and (lock := try_lock(self._lock)) is not None:
                 threading.Thread(target=self._work, args=[lock], daemon=True).start()
 
-    async def wait(self, for_borrowers: bool = False) -> None:
+    async def wait(self, for_borrowers: bool = False, until: Callable[[], bool] = bool) -> None:
         """Wait for the copy to end, and perhaps for the commands that borrowed meanwhile."""
-        while self.is_unfinished or (for_borrowers and self._is_borrowed()):
+        while not until() and (self.is_unfinished or (for_borrowers and self._is_borrowed())):
             self.start()
             await asyncio.sleep(_LOOK_SECONDS)
 
     def covers(self, path: str) -> bool:
         """Whether a path of the checkout lies in one of the folders."""
-        return any(f"{path}/".startswith(f"{each.name}/") for each in self.plan.folders)
+        return is_within(path, (each.name for each in self.plan.folders))
 
     def may_bring(self, paths: Iterable[Path]) -> bool:
         """Whether the copy may hold a file that a rule covers, given those of the project."""

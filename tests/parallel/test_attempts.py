@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 
+import msgspec
 import pytest
 
 from flywheel_core import Agent, FlywheelError
@@ -82,6 +83,7 @@ def test_with_no_evidence_nothing_lands_and_the_diffs_are_kept(agent, buggy):
     result = agent.run(flags=flags("wrong", "weakens", "idle"), code=1)
     assert files(agent.project) == start and checkouts(agent) == []
     assert result["status"] == "checks_failed" and "none was landed" in result["error"]
+    assert msgspec.convert(result, Result).line.startswith("No attempt landed")
     attempts = {each["model"]: each for each in result["attempts"]}
     assert result["tokens"]["output"] == sum(each["tokens"]["output"] for each in attempts.values())
     for each in attempts.values():

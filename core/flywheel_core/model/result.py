@@ -68,6 +68,8 @@ class Result(Struct, frozen=True, kw_only=True):
             "cancelled": "Interrupted",
             "error": "Failed",
         }[self.status]
+        if self.status == "checks_failed" and self.attempts and not self.evidence:
+            ending = "No attempt landed"
         chain = ", chain NOT verified" if self.chain_ok is False else ""
         demo = " (scripted demo)" if self.scripted else ""
         return f"{ending}{demo}: {plural(self.steps, 'step')}, {self.seconds:.1f} s{chain}"

@@ -6,7 +6,7 @@ import argparse
 import asyncio
 import os
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,8 +16,8 @@ from flywheel_core.evidence import wording
 from flywheel_core.evidence.envelope import read_signers
 from flywheel_core.evidence.notes import Notes, list_commits
 from flywheel_core.evidence.verifying import Finding, verify
-from flywheel_core.ledger.seal import sign_bytes
-from flywheel_core.model.errors import ConfigError
+from flywheel_core.ledger.seal import fingerprint, own_public_key, sign_bytes
+from flywheel_core.model.errors import ConfigError, FlywheelError
 from flywheel_core.project.project import Project
 from flywheel_core.publishing.sharing import default_remote, fetch_evidence, push_evidence
 from flywheel_core.publishing.user_git import UserGit
@@ -80,7 +80,8 @@ def run(args: argparse.Namespace) -> int:
     elif args.action == "add":
         asyncio.run(_add(git.root, findings))
         findings = verify(git.safe, commits, signers)
-    closing = wording.closing_line(findings, rerun)
+    own = "" if args.markdown else _own_signer()  # A table is for others to read.
+    closing = wording.closing_line(findings, rerun, own)
     if not (any(finding.evidence for finding in findings) or Notes(git.safe).trees):
         closing += f" {wording.FETCH}"
     if args.json:
@@ -89,10 +90,18 @@ def run(args: argparse.Namespace) -> int:
         say(f"{wording.table(findings)}\n\n{closing}")
     else:
         words = wording.details if args.action == "show" else wording.finding_lines
-        say("\n".join([*map(words, findings), closing]))
+        say("\n".join([*(words(finding, own) for finding in findings), closing]))
     if args.action == "show":
         return int(any(finding.evidence is None for finding in findings))
     return int(any(finding.standing != "ok" for finding in findings))
+
+
+def _own_signer() -> str:
+    """Verifying needs no home and no key, so one that cannot be read is no error."""
+    with suppress(FlywheelError):
+        if key := own_public_key(find_home(os.environ)):
+            return fingerprint(key)
+    return ""
 
 
 async def _exchange(git: UserGit, action: str, remote: str | None) -> str:

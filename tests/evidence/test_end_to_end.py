@@ -38,8 +38,9 @@ def test_a_fix_is_verified_and_blamed_in_a_second_clone(agent):
     assert "Nothing was sent" in succeeds(agent, "-p", "/pr", *agent.model, code=1)
     assert "| intact" in succeeds(agent, "-p", "/pr --yes", *agent.model)
 
-    other = colleague(agent, way=agent.way)
     verifying = ("evidence", "verify", "origin/main..origin/fix")
+    assert "your own key" in (said := succeeds(agent, *verifying)) and "unknown" not in said
+    other = colleague(agent, way=agent.way)
     assert "evidence fetch" in succeeds(other, *verifying, code=1)
     succeeds(other, "evidence", "fetch")
     assert "signer is unknown" in succeeds(other, *verifying)

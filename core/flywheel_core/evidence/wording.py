@@ -11,25 +11,27 @@ _MOST_ROWS = 100
 FETCH = "Git does not fetch evidence by itself: `flywheel evidence fetch` does."
 
 
-def signer_words(finding: Finding) -> str:
+def signer_words(finding: Finding, own: str) -> str:
     name = one_line(finding.signer, 80)
-    return f"signed by {name}" if finding.trusted else f"signed by an unknown signer, {name}"
+    if finding.trusted:
+        return f"signed by {name}"
+    return "signed with your own key" if name == own else f"signed by an unknown signer, {name}"
 
 
-def finding_lines(finding: Finding) -> str:
-    """Say in two or three lines how one commit stands."""
+def finding_lines(finding: Finding, own: str = "") -> str:
+    """Say in two or three lines how one commit stands. `own` is the reader's key's fingerprint."""
     commit, evidence = finding.commit, finding.evidence
     lines = [f"{commit.id[:10]} {finding.standing}: {one_line(commit.subject, 72)}"]
     if finding.why:
         lines.append(f"  {one_line(finding.why[0].upper() + finding.why[1:], 1000)}.")
     if evidence:
-        lines.append(f"  {one_line(evidence.line, 300)} ({signer_words(finding)})")
+        lines.append(f"  {one_line(evidence.line, 300)} ({signer_words(finding, own)})")
     if finding.is_of_another_step:
         lines.append("  That compares these files with another tree than this commit's parent.")
     return "\n".join(lines)
 
 
-def closing_line(findings: Sequence[Finding], rerun: bool) -> str:
+def closing_line(findings: Sequence[Finding], rerun: bool, own: str = "") -> str:
     """Sum up a verification."""
     bad, commits = sum(one.standing != "ok" for one in findings), plural(len(findings), "commit")
     if bad:
@@ -38,14 +40,14 @@ def closing_line(findings: Sequence[Finding], rerun: bool) -> str:
         return f"Not verified: {bad:,} of {commits}.{adding * lacking}"
     said = f"Verified: the evidence of {commits} is intact"
     said += ", and the checks agree when run again." if rerun else "."
-    if not all(one.trusted for one in findings):
+    if not all(one.trusted or one.signer == own for one in findings):
         said += " The signer is unknown: anyone can sign. --signers FILE names the keys to trust."
     return said
 
 
-def details(finding: Finding) -> str:
+def details(finding: Finding, own: str = "") -> str:
     """Lay out all that one commit's evidence says."""
-    lines = [finding_lines(finding)]
+    lines = [finding_lines(finding, own)]
     if evidence := finding.evidence:
         for title, items in _sections(evidence):
             if items:

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 from PIL import Image
 
+from flywheel_core.controller.building import may_be_renamed
 from flywheel_core.ledger import store
 from flywheel_core.ledger.erase import erase
 from flywheel_core.ledger.said import SAID
@@ -215,6 +216,11 @@ async def test_a_session_goes_on_after_its_folder_is_renamed(agent):
     async with agent.session(name, "yes", options={"pick_session": True}) as (session, _):
         await session.submit("/undo")
         assert not (agent.project / "a").exists()
+
+
+def test_a_checkout_or_a_demo_that_is_gone_does_not_pass_for_a_renamed_folder(home, tmp_path):
+    roots = (tmp_path / "old", home / "checkouts/a/2/tree/old", tmp_path / "flywheel-demo-a/sample")
+    assert [may_be_renamed(str(root.resolve()), home) for root in roots] == [True, False, False]
 
 
 async def test_the_clipboards_image_goes_with_the_request_that_names_it(agent, tmp_path):

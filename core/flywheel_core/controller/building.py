@@ -105,18 +105,25 @@ def load_ledger(conversation: Conversation, prefix: str, fork: bool) -> Ledger:
         )
     entries = read_chain(store.read_ledger(home, session_id)).entries
     saved = getattr(entries[0].payload, "root", root) if entries else root
-    if not (fork and is_gone(saved)):
+    if not (fork and _is_gone(saved)):
         _check_root(saved, root, session_id)
     return Ledger.fork(conversation.host.ledger_home, root, session_id, entries)
 
 
-def is_gone(root: str) -> bool:
+def _is_gone(root: str) -> bool:
     """Whether a session's project folder no longer exists, as after it was renamed."""
     return not os.path.isdir(native(root))
 
 
+def may_be_renamed(root: str, home: Path) -> bool:
+    """Whether a project folder is gone, and was neither a checkout nor the demo's sample."""
+    folder = Path(native(root))
+    was_ours = folder.is_relative_to(home.resolve()) or folder.parent.name.startswith(_DEMO_PREFIX)
+    return not was_ours and _is_gone(root)
+
+
 def _check_root(saved: str, root: str, session_id: str) -> None:
-    if saved != root and is_gone(saved):
+    if saved != root and _is_gone(saved):
         raise SessionRefused(
             f"Session {session_id} belongs to {saved}, which no longer exists. If this folder is "
             f"that project, go on from a copy here: flywheel --resume {session_id} --fork",

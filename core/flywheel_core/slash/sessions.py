@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from flywheel_core.controller.building import is_gone, load_ledger
+from flywheel_core.controller.building import load_ledger, may_be_renamed
 from flywheel_core.controller.opening import begin, switch
 from flywheel_core.ledger import store
 from flywheel_core.ledger.ledger import Ledger
@@ -144,7 +144,7 @@ async def _pick_session(controller: Controller) -> str | None:
 
         Other projects' sessions come last, and wait for a search unless they are all there is."""
         saved = [meta for meta in store.list_sessions(home) if meta.id != ledger.id]
-        gone = {root for root in {meta.root for meta in saved} if is_gone(root)}
+        gone = {root for root in {meta.root for meta in saved} if may_be_renamed(root, home)}
         near = [choice(meta) for meta in saved if meta.root == ledger.root]
         near += (choice(m, f" (from {m.root}, which is gone)") for m in saved if m.root in gone)
         far = (meta for meta in saved if meta.root != ledger.root and meta.root not in gone)

@@ -4,11 +4,11 @@ The project has 10,000 files, and 50,000 more in node_modules. It needs Linux, N
 bubblewrap 0.11. The CPU time of the copy counts only once that has ended.
 """
 
+import argparse
 import asyncio
 import os
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections import defaultdict
@@ -113,12 +113,14 @@ def memory(agent):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rounds", nargs="?", type=int, default=5)
+    rounds = parser.parse_args().rounds
     with tempfile.TemporaryDirectory() as folder, ModelServer() as server:
         (project := Path(folder, "project").resolve()).mkdir()
         agent = Agent(project, project.with_name("user") / ".flywheel", server)
         agent.take(WAYS["staged"], "node")
         make(agent)
-        rounds = int(sys.argv[1]) if sys.argv[1:] else 5
         for label in SANDBOXES:
             asyncio.run(ready(agent, label, rounds))
         memory(agent)

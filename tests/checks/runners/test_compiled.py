@@ -17,7 +17,8 @@ from flywheel_core.config.shells import command_shell
 from tests.support.programs import need
 from tests.support.reported import launch, lay_out, reported
 
-pytestmark = pytest.mark.slow
+# On one worker, so that Go compiles its standard library once.
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("compiled")]
 
 CRATE = {
     "Cargo.toml": '[workspace]\nmembers = ["a b"]\nresolver = "2"\n',

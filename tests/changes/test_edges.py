@@ -17,6 +17,7 @@ from flywheel_core.changes.observing import Write
 from flywheel_core.changes.packages.installed import Moves
 from flywheel_core.changes.store import LARGE, Store
 from flywheel_core.changes.writes import Rewrite
+from flywheel_core.model.describe import describe_git
 from flywheel_core.model.errors import ToolError
 from tests.changes.bench import opened, put, tree
 
@@ -357,3 +358,29 @@ async def test_a_save_just_after_a_removal_stays_the_users(bench, never_idle, co
     assert left["d/a"] is None
     await bench.undo()
     assert (bench.root / "d/a").read_text() == "the user's"
+
+
+@pytest.mark.parametrize(
+    ("first", "path", "then"),
+    [
+        ("rm d/a", "d/a", "echo new > d/a"),
+        ("mv d/a t", "t", "mv t d/a"),
+        ("mv d e", "e/a", "rm -r e"),
+    ],
+)
+async def test_a_save_that_the_command_then_replaced_comes_back(bench, first, path, then):
+    put(bench.root, {"d/a": "old"})
+    await bench.run(first, lambda: put(bench.root, {path: "the user's"}), then)
+    assert not bench.sets[-1].renames
+    assert (await bench.undo()).conflicts == (path,)
+    assert (bench.root / path).read_text() == "the user's"
+
+
+async def test_a_commit_between_two_of_the_commands_ends_the_way_back(bench):
+    bench.commit({"a": "old"})
+    commits = "git commit --allow-empty -qm Agent"
+    await bench.run(commits, lambda: bench.commit({"mine": "the user's"}), commits)
+    assert describe_git(bench.sets[-1]).startswith("git's branch main")
+    (note,) = (await bench.undo()).notes
+    assert note == "The branch main was also moved by someone else, so it goes back no further."
+    assert bench.git("log", "--format=%s").split() == ["Save", "Agent", "Save"]

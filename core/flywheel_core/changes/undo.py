@@ -16,7 +16,7 @@ from flywheel_core.changes.site import Site
 from flywheel_core.changes.sorting import sort_out
 from flywheel_core.changes.steps import Step, Version, in_order, is_folder, sift
 from flywheel_core.changes.store import LARGE
-from flywheel_core.model.changes import ChangeSet, FileChange, Move
+from flywheel_core.model.changes import ChangeSet, FileChange, FileState, Move
 from flywheel_core.model.describe import few_paths
 from flywheel_core.model.errors import ToolError
 from flywheel_core.project.paths import child_of
@@ -159,6 +159,10 @@ class _Files:
     def __init__(self, draft: Draft, overwrite: bool, only_sure: bool, skipped: set[str]) -> None:
         self._draft, self._overwrite, self._skipped = draft, overwrite, skipped
         self._only_sure = only_sure
+        self._reached: dict[str, FileState | None] = {}
+        """The state to which each path has gone back so far."""
+        self._edited_between: set[str] = set()
+        """Paths that someone else changed between two of the changes."""
         self.conflicts: list[str] = []
         self.folders: list[Move] = []
 
@@ -176,11 +180,13 @@ class _Files:
         for change in reversed(changes.files):
             if change.shared and self._only_sure:
                 self._skipped.add(change.path)
-            if change.path not in self._skipped and not self._take_back(change):
-                self._skipped.add(change.path)
-                self.conflicts.append(change.path)
-                if not ((kept := draft.wanted.get(change.path)) and kept.origin):
-                    draft.wanted.pop(change.path, None)
+            if change.path in self._skipped:
+                continue
+            if _content(self._reached.get(change.path, change.after)) != _content(change.after):
+                self._edited_between.add(change.path)
+            self._reached[change.path] = change.before
+            if not self._take_back(change):
+                self._stop_at(change.path)
         for move, version in lifted:
             if version is None:
                 continue
@@ -190,6 +196,14 @@ class _Files:
                 self.conflicts.append(move.source)
             else:
                 draft.wanted[move.source] = _with_mode(version, move.mode or version.state.mode)
+
+    def _stop_at(self, path: str) -> None:
+        """Leave a file as it is, unless that would lose an edit that a later change replaced."""
+        self._skipped.add(path)
+        self.conflicts.append(path)
+        kept = self._draft.wanted.get(path)
+        if not ((kept and kept.origin) or path in self._edited_between):
+            self._draft.wanted.pop(path, None)
 
     def _take_back(self, change: FileChange) -> bool:
         """False if someone else's work is in the way."""
@@ -228,6 +242,10 @@ class _Files:
         if old is None or new is None or any(b"\0" in each for each in (old, new, text)):
             return None
         return take_out(old, new, text)
+
+
+def _content(state: FileState | None) -> tuple[str, str] | None:
+    return state and (state.kind, state.sha256)
 
 
 def _with_mode(version: Version, mode: int) -> Version:

@@ -7,6 +7,7 @@ What a change has one of for each file is `gc=False`. A garbage collection stops
 would otherwise visit them all.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
@@ -129,7 +130,9 @@ class ChangeSet(Struct, frozen=True, omit_defaults=True):
     @property
     def exact_renames(self) -> dict[str, str]:
         """The old path of each new file that has exactly the bytes of a deleted one."""
-        files = [each for each in self.files if not each.git]
+        # A path has several changes if someone else wrote it in between, and is then no rename.
+        counts = Counter(each.path for each in self.files)
+        files = [each for each in self.files if not each.git and counts[each.path] == 1]
         gone: dict[str, list[str]] = {}
         for each in reversed(files):
             if each.before and each.before.size and each.before.sha256 and not each.after:

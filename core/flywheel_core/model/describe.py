@@ -101,7 +101,7 @@ def few_paths(paths: Sequence[str], most: int = 8) -> list[str]:
 
 def describe_git(changes: ChangeSet) -> str:
     """Name what changed in git, such as "git's branch main and index". Empty if nothing did."""
-    paths = [ref.path for ref in changes.refs if ref.before != ref.after]
+    paths = list({ref.path: None for ref in changes.refs if ref.before != ref.after})
     data = [change.path for change in changes.files if change.git]
     parts = []
     for kind, noun, many in (("heads", "branch", "branches"), ("tags", "tag", "tags")):

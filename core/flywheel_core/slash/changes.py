@@ -244,11 +244,12 @@ def _announce(controller: Controller, proposal: Proposal, cause: Cause, action: 
         )
         said = f"{_PAST[cause]} {action} {what}."
         controller.publish(FilesChanged())
-    if proposal.conflicts:
-        said += (
-            f" These files have changed again since, and were left as they are: "
-            f"{', '.join(proposal.conflicts[:20])}."
-        )
+    touched = proposal.changes.every_path()
+    if partly := [path for path in proposal.conflicts if path in touched]:
+        said += f" These went back only as far as someone else's edit: {', '.join(partly[:20])}."
+    if left := [path for path in proposal.conflicts if path not in touched]:
+        said += " These files have changed again since, and were left as they are: "
+        said += f"{', '.join(left[:20])}."
     if proposal.busy:
         names = ", ".join(few_paths(proposal.busy))
         said += f" These files are in use, and were left for now: {names}."

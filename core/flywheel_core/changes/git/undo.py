@@ -23,6 +23,7 @@ from flywheel_core.util.text import native
 
 _OF_THE_CHECKOUT = regex(r"index|[A-Z_]+|(?:rebase-\w+|sequencer)(?:/.*)?")
 """These describe one HEAD, so they go back only with it."""
+_ONLY_FILES = " Only the working files go back."
 _COMMIT = regex("[0-9a-f]{40,64}")
 
 
@@ -37,6 +38,7 @@ class GitUndo:
         self._data: dict[str, FileChange] = {}
         """That of the round which is being taken back."""
         self._restores_objects = False
+        self._moved: set[str] = set()
         self._whole: tuple[str, ...] = ()
         """The git folders that came or went. Their refs go with them."""
         self._refs = Refs(self._draft.read)
@@ -83,6 +85,8 @@ class GitUndo:
             self._data = {change.path: change for change in files}
             self._take_back(moved, files_are_back)
             self._draft.flush()
+        if self._moved:
+            self.notes = {note.removesuffix(_ONLY_FILES): None for note in self.notes}
         if self._draft.lost_stashes:
             self.notes[
                 "Git has rewritten its ref tables since, so the stashes stay as they are."
@@ -116,9 +120,11 @@ class GitUndo:
             stays = head in stuck or all(other.path != head for other in refs)
             if ref.before is None and stays and branch_of(head, self._value(head)) == ref.path:
                 stuck.setdefault(ref.path, f"{self._named(ref.path)} is checked out")
-        rest = " Only the working files go back." * all(ref.path in stuck for ref in refs)
+        rest = _ONLY_FILES * all(ref.path in stuck for ref in refs)
+        halfway = {why for path, why in stuck.items() if path in self._moved}
         for why in stuck.values():
-            self.notes[f"{why}, so git keeps it as it is.{rest}"] = None
+            so = "it goes back no further" if why in halfway else "git keeps it as it is"
+            self.notes[f"{why}, so {so}.{rest}"] = None
         return set(stuck)
 
     def _obstacle(self, ref: RefChange) -> str:
@@ -126,7 +132,8 @@ class GitUndo:
         if self._is_stash(ref) or now == ref.before:
             return ""
         if now != ref.after:
-            return f"{name} has moved since"
+            is_between = ref.path in self._moved
+            return f"{name} {'was also moved by someone else' if is_between else 'has moved since'}"
         added = reflogs.added_by(self._draft, self._data.get(self._log(ref.path)))
         if "/refs/remotes/" in ref.path:
             return f"{name} is pushed" if any(b"by push" in entry for entry in added) else ""
@@ -174,6 +181,7 @@ class GitUndo:
         for ref in refs:
             if self._value(ref.path) != ref.before:
                 self._set(ref.path, ref.before)
+                self._moved.add(ref.path)
                 if ref.before is None and (log := self._draft.read(self._log(ref.path))):
                     reflogs.set_aside(self._draft, self._split(ref.path)[0], reflogs.entries(log))
                     self._draft.write(self._log(ref.path), None)

@@ -17,7 +17,6 @@ from flywheel_core.changes.observing import Write
 from flywheel_core.changes.packages.installed import Moves
 from flywheel_core.changes.store import LARGE, Store
 from flywheel_core.changes.writes import Rewrite
-from flywheel_core.model.describe import describe_git
 from flywheel_core.model.errors import ToolError
 from tests.changes.bench import opened, put, tree
 
@@ -374,13 +373,3 @@ async def test_a_save_that_the_command_then_replaced_comes_back(bench, first, pa
     assert not bench.sets[-1].renames
     assert (await bench.undo()).conflicts == (path,)
     assert (bench.root / path).read_text() == "the user's"
-
-
-async def test_a_commit_between_two_of_the_commands_ends_the_way_back(bench):
-    bench.commit({"a": "old"})
-    commits = "git commit --allow-empty -qm Agent"
-    await bench.run(commits, lambda: bench.commit({"mine": "the user's"}), commits)
-    assert describe_git(bench.sets[-1]).startswith("git's branch main")
-    (note,) = (await bench.undo()).notes
-    assert note == "The branch main was also moved by someone else, so it goes back no further."
-    assert bench.git("log", "--format=%s").split() == ["Save", "Agent", "Save"]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from flywheel_core.model.describe import describe_git
 from tests.changes.bench import put, tree
 
 STATE = (
@@ -126,7 +127,9 @@ async def test_the_users_commit_between_two_of_a_commands_stays_on_the_branch(be
     bench.commit({"a": "1\n", "b": "1\n"})
     first, second = (f"echo {n} >> a; git commit -qam Agent{n}" for n in (2, 3))
     await bench.run(first, lambda: bench.commit({"b": "mine"}), second)
-    assert "has moved since" in (await bench.undo()).notes[0]
+    assert describe_git(bench.sets[-1]).startswith("git's branch main")
+    (note,) = (await bench.undo()).notes
+    assert note == "The branch main was also moved by someone else, so it goes back no further."
     assert bench.git("log", "--format=%s") == "Save\nAgent2\nSave"
     assert bench.git("status", "--porcelain") == " M a"
 

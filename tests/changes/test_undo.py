@@ -42,6 +42,7 @@ async def test_an_edit_between_two_changes_is_a_conflict(bench):
     put(bench.root, {"a": "agent, mine"})
     await bench.write("a", "agent, mine, agent")
     assert (await bench.undo(2)).conflicts == ("a",)
+    assert (bench.root / "a").read_text() == "agent, mine"
 
 
 async def test_a_change_that_was_recorded_but_never_applied_is_no_conflict(bench):

@@ -103,7 +103,7 @@ async def test_unresolved_markers_do_not_land_and_an_undone_merge_reverts_nothin
         put(agent.project, {"notes.txt": NOTES.replace("line 2", "user"), "later.txt": "x\n"})
         before = files(agent.project)
         await session.submit("/land 2 --resolve")
-        assert "still has conflict markers in notes.txt" in str(session.failure)
+        assert "did not resolve the conflict in notes.txt" in str(session.failure)
         await session.submit("/switch 2")
         await session.submit("/undo")
         assert not (checkout(agent, 2) / "later.txt").exists()
@@ -266,6 +266,7 @@ async def test_bad_commands_say_what_to_do(agent):
         "/land 1": "works in the project itself",
         "/discard 1": "works in the project itself",
         "/land 7": "There is no conversation 7",
+        "/land 2 --resolve --keep-project": "Use /land [N]",
         "/switch ²": "Give a conversation's number",
         "/conversations what": "Use /conversations",
         "/attempts 2": "Use /attempts N",

@@ -262,9 +262,9 @@ class CommitMade(BasePayload, frozen=True, tag="commit", kw_only=True):
 
 
 class CheckoutUsed(BasePayload, frozen=True, tag="checkout", kw_only=True):
-    """A conversation in a checkout of its own was started, landed or discarded."""
+    """A conversation in a checkout of its own was started, conflicted, landed or discarded."""
 
-    event: Literal["started", "landed", "discarded"]
+    event: Literal["started", "conflicted", "landed", "discarded"]
     number: int
     session: str
     """That conversation's session. `head` is its ledger's latest hash at that moment."""
@@ -272,7 +272,7 @@ class CheckoutUsed(BasePayload, frozen=True, tag="checkout", kw_only=True):
     request: str = ""
     model: str = ""
     work: ChangeSet | None = None
-    """In that conversation's own ledger: how the checkout had changed when it was removed."""
+    """In that conversation's own ledger: its work before a resolution, or at its removal."""
 
 
 class Rewound(BasePayload, frozen=True, tag="rewind"):

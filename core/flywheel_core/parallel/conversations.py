@@ -296,7 +296,10 @@ class Conversations(Front):
         self._is_hurried = self._is_closed
 
     def entry(
-        self, number: int, event: Literal["started", "landed", "discarded"], text: str = ""
+        self,
+        number: int,
+        event: Literal["started", "conflicted", "landed", "discarded"],
+        text: str = "",
     ) -> e.CheckoutUsed:
         """Describe an open conversation for a ledger."""
         conversation = self.open[number].conversation

@@ -12,7 +12,6 @@ from flywheel_core.changes.commit import commit
 from flywheel_core.changes.disk import link_state
 from flywheel_core.changes.guard import Guard
 from flywheel_core.changes.packages.installed import is_within
-from flywheel_core.changes.proposal import Proposal
 from flywheel_core.changes.site import Site
 from flywheel_core.changes.steps import Step, Version, is_folder
 from flywheel_core.checks.files import few
@@ -29,51 +28,89 @@ from flywheel_core.model.questions import Choice, Question
 from flywheel_core.model.result import Result
 from flywheel_core.parallel.conversations import Conversations
 from flywheel_core.parallel.front import FIRST
-from flywheel_core.parallel.work import holder_of, originals, retire, work_in, work_of
+from flywheel_core.parallel.work import (
+    before_resolutions,
+    holder_of,
+    keep_work,
+    originals,
+    retire,
+    work_in,
+    work_of,
+)
 from flywheel_core.project.rebuildable import is_built
 
 _RESOLVE = """\
 The project changed while you worked, and those changes are now in your checkout. They conflict \
 with yours in: {paths}.
 In a text file, both versions stand between <<<<<<< and >>>>>>> lines. Any other file, and one \
-that either side deleted, is now as the project has it.
-Resolve each conflict so that the project's change and yours both hold, and remove the markers."""
+that either side deleted or moved, is now as the project has it. Your version of it is at \
+{aside}/PATH, which is empty if you had deleted or moved it.
+Resolve each conflict so that the project's change and yours both hold. Then remove its markers, \
+or delete its file in {aside}/. If both cannot hold, leave that conflict as it is, and say why."""
 
 
 class Conflict(FlywheelError):
     """The project and a conversation changed the same lines, so nothing was landed."""
 
-    def __init__(self, number: int, paths: Sequence[str], is_open: bool) -> None:
+    def __init__(self, number: int, paths: Sequence[str], is_open: bool, original: int) -> None:
         self.what = f"Conversation {number} conflicts with the project in {few(paths, 8)}."
-        self.can_resolve = is_open
-        step = f"/land {number} --resolve has its model resolve that."
-        step = step if is_open else f"/conversations diff {number} shows its work."
-        super().__init__(f"{self.what} Nothing was changed. {step}")
+        self.paths, self.can_resolve = paths, is_open and not original
+        land = f"/land {number}{_flag(original)}"
+        self.sides = (
+            f"{land} --keep-project or {land} --keep-conversation takes one side of each conflict."
+        )
+        step = f"{land} --resolve has its model resolve that."
+        if not self.can_resolve:
+            step = f"/conversations diff {number}{_flag(original)} shows its work."
+        super().__init__(f"{self.what} Nothing was changed. {step} {self.sides}")
 
 
-async def land(group: Conversations, number: int, resolve: bool = False) -> Result:
+def _flag(original: int) -> str:
+    return f" --original={original}".removesuffix("=1") if original else ""
+
+
+async def land(
+    group: Conversations,
+    number: int,
+    resolve: bool = False,
+    winner: merging.Side | None = None,
+    original: int = 0,
+) -> Result:
     """Land a conversation's work once it has ended. Call it as the first one's exclusive work.
 
-    On a conflict, its model is asked to resolve it if `resolve` says so, or a person does.
+    On a conflict, the `winner` gets its way. With none, the conversation's model is asked to
+    resolve it if `resolve` says so, or a person does. `original` is as for `work_of`.
     """
     first = group.first
     if number in group.open and number != FIRST:
         await wait_for(group, number)
     try:
-        return await apply_and_check(group, number)
+        return await apply_and_check(group, number, winner, original)
     except Conflict as conflict:
         if not (conflict.can_resolve and (resolve or await _agrees(first, conflict))):
             raise
-    paths = await _catch_up(group, group.open[number])
-    group.say(f"Conversation {number} is resolving the conflict in its checkout.")
-    turn = group.begin(number, _RESOLVE.format(paths=few(paths, 50)))
+        paths = conflict.paths
+    paths = sorted({*paths, *await _catch_up(group, number)})
+    home, root = first.conversation.host.home, group.shelf.root(number)
+    flag = _flag(len(await asyncio.to_thread(before_resolutions, home, root)))
+    group.say(
+        f"Conversation {number} is resolving the conflict in its checkout. "
+        f"/conversations diff {number}{flag} shows its work from before that."
+    )
+    turn = group.begin(number, _RESOLVE.format(paths=few(paths, 50), aside=merging.ASIDE))
     await wait_for(group, number)
     if not ((result := turn.result()) and result.status == "done"):
         raise FlywheelError(
             f"Conversation {number} did not resolve the conflict, so nothing "
             f"was landed. /switch {number} shows why."
         )
-    return await apply_and_check(group, number)
+    try:
+        return await apply_and_check(group, number)
+    except Conflict as left:
+        raise FlywheelError(
+            f"Conversation {number} did not resolve the conflict in {few(left.paths, 8)}, so "
+            f"nothing was landed. /switch {number} shows why. {left.sides}"
+        ) from None
 
 
 async def wait_for(group: Conversations, number: int) -> None:
@@ -111,11 +148,13 @@ async def _agrees(first: Controller, conflict: Conflict) -> bool:
     return first.takes_questions and (await first.ask(question)).choice == "yes"
 
 
-async def apply_and_check(group: Conversations, number: int) -> Result:
+async def apply_and_check(
+    group: Conversations, number: int, winner: merging.Side | None = None, original: int = 0
+) -> Result:
     """Merge a conversation's work into the project as one change, and run the checks on that."""
     await refresh_settings(group.first)
     conversation, ledger = group.first.conversation, group.first.conversation.ledger
-    work, entry = await work_of(group, number)
+    work, entry = await work_of(group, number, original)
     steps = [step for step in work if not step.ignored]
     if not steps:
         step = f"/discard {number} ends it."
@@ -125,12 +164,15 @@ async def apply_and_check(group: Conversations, number: int) -> Result:
                 f"If its work is on another branch or in a stash, /switch {number} and restore it."
             )
         raise FlywheelError(f"Conversation {number} has changed nothing that can land. {step}")
-    proposal = await _merged(group, number, steps)
+    proposal, conflicts = await _merged(group, number, steps, winner)
+    if conflicts and not winner:
+        raise Conflict(number, conflicts, number in group.open, original)
     if proposal.changes:
         start = ledger.append(entry).seq
         await commit(ledger, proposal, "land")
         if not proposal.changes:
-            raise Conflict(number, (*proposal.conflicts, *proposal.busy), number in group.open)
+            changed = (*proposal.conflicts, *proposal.busy)
+            raise Conflict(number, changed, number in group.open, original)
         what = describe_changes(proposal.changes)
         told = f'The user landed the work of another conversation, "{entry.request}": {what}.'
         ledger.append(e.ModelTold(told))
@@ -139,14 +181,19 @@ async def apply_and_check(group: Conversations, number: int) -> Result:
         result = await run_checks(conversation, conversation.settings.verify_mode, start)
         assert result
     else:
-        group.say(said := f"The project already has the work of conversation {number}.")
+        rest = "rest of the " * bool(conflicts)
+        group.say(said := f"The project already has the {rest}work of conversation {number}.")
         result = Result(status="done", session_id=ledger.id)
+    if conflicts:
+        group.say(f"The {winner}'s side was kept in {few(conflicts, 8)}.")
     if number in group.open and number not in group.retiring:
         await _finish(group, number, work, result)
     return replace(result, final=said, files_changed=tuple(sorted(proposal.changes.paths)))
 
 
-async def _merged(group: Conversations, number: int, steps: list[Step]) -> Proposal:
+async def _merged(
+    group: Conversations, number: int, steps: list[Step], winner: merging.Side | None
+) -> merging.Merge:
     conversation, root = group.first.conversation, group.shelf.root(number)
     targets = tuple(Target(step.path, True) for step in steps)
     if rule := conversation.policy.rules.denies(Action("write_file", "write", targets)):
@@ -163,24 +210,34 @@ async def _merged(group: Conversations, number: int, steps: list[Step]) -> Propo
                 f"/switch {number}, and take it back."
             )
         if marked := [step.path for step in steps if merging.has_markers(step)]:
+            advice = f"/switch {number}, and have them resolved."
+            if number not in group.open:
+                advice = f"Apply /conversations diff {number} with git apply, and resolve them."
             raise FlywheelError(
                 f"Conversation {number} still has conflict markers in {few(marked, 8)}. "
-                f"Nothing was changed. /switch {number}, and have them resolved."
+                f"Nothing was changed. {advice}"
             )
         moved = [_led_back(step, root, site.project.root) for step in steps]
-        return merging.merge(site, moved, _guard(group.first))
+        return merging.merge(site, moved, _guard(group.first), winner)
 
     proposal, conflicts = await conversation.checkout.workspace.on_site("merge the work", merge)
-    if not conflicts:
+    if winner or not conflicts:
         await proposal.recheck()
     if proposal.busy:
         raise FlywheelError(
             f"Another program is writing {few(proposal.busy)}. Nothing was changed. "
             "Close that, and land again."
         )
-    if conflicts := conflicts or proposal.conflicts:
-        raise Conflict(number, conflicts, number in group.open)
-    return proposal
+    if winner and (blocked := proposal.conflicts):  # A file and a folder want the same name.
+        rest = [step for step in steps if not is_within(step.path, blocked)]
+        if winner == "conversation" or len(rest) == len(steps):
+            raise FlywheelError(
+                f"A file or folder of the project is in the way of {few(blocked, 8)}. "
+                "Nothing was changed. Move that away, and land again."
+            )
+        proposal, conflicts = await _merged(group, number, rest, winner)
+        return merging.Merge(proposal, (*blocked, *conflicts))
+    return merging.Merge(proposal, conflicts or proposal.conflicts)
 
 
 def _guard(controller: Controller) -> Guard:
@@ -224,12 +281,14 @@ async def _finish(group: Conversations, number: int, work: list[Step], result: R
     group.say(f"Its checkout is kept, since {why}. /discard {number} removes it.")
 
 
-async def _catch_up(group: Conversations, controller: Controller) -> tuple[str, ...]:
-    """Merge the project's changes into a checkout, with markers. Returns the paths in conflict."""
+async def _catch_up(group: Conversations, number: int) -> tuple[str, ...]:
+    """Record a checkout's work, then merge the project's changes in. Returns the conflicts."""
+    controller = group.open[number]
     conversation, holder = controller.conversation, holder_of(controller)
     project, is_hidden = group.first.conversation, group.first.conversation.hidden
     base = await asyncio.to_thread(Base.load, holder)
-    mine = {step.path for step in await work_in(controller) if not step.ignored}
+    work = await work_in(controller)
+    mine = {step.path for step in work if not step.ignored}
 
     def newer(site: Site) -> list[Step]:
         return [
@@ -242,14 +301,17 @@ async def _catch_up(group: Conversations, controller: Controller) -> tuple[str, 
     async def update() -> tuple[str, ...]:
         steps = await project.checkout.workspace.on_site("read the project", newer)
         proposal, conflicts = await conversation.checkout.workspace.on_site(
-            "merge", lambda site: merging.merge(site, steps, _guard(controller), marking=True)
+            "merge", lambda site: merging.catch_up(site, steps, _guard(controller))
         )
         await proposal.recheck()
         if blocked := (*proposal.conflicts, *proposal.busy):
             raise FlywheelError(
                 f"The project's version of {few(blocked)} cannot be put in the checkout. "
-                "Take the conversation's change to that back, and land again."
+                "Take the conversation's change to that back, or land with --keep-project."
             )
+        kept = await keep_work(controller, work)
+        conversation.ledger.append(replace(group.entry(number, "conflicted"), work=kept))
+        await conversation.ledger.seal()
         seq = len(conversation.ledger.entries)
         await commit(conversation.ledger, proposal, "user")
         seq = next((x.seq for x in conversation.ledger.entries[seq:] if x.kind == "changes"), 0)

@@ -15,13 +15,14 @@ from flywheel_core.changes.checkouts.patch import patch
 from flywheel_core.changes.site import Site
 from flywheel_core.changes.steps import Step
 from flywheel_core.controller.controller import Controller
-from flywheel_core.ledger.store import session_folder
+from flywheel_core.ledger.store import list_sessions, session_folder
 from flywheel_core.model import entries as e
+from flywheel_core.model.changes import ChangeSet
 from flywheel_core.model.errors import FlywheelError
 from flywheel_core.parallel.conversations import Conversations
 from flywheel_core.parallel.front import FIRST, SLOW_SECONDS
 from flywheel_core.parallel.listing import saved_entries
-from flywheel_core.util.text import json_safe
+from flywheel_core.util.text import json_safe, plural
 from flywheel_core.util.waiting import to_the_end, uncancellable
 
 
@@ -52,11 +53,31 @@ def _is_in_force(seq: int, entries: Sequence[e.Entry]) -> bool:
     return sum(shares.values()) > 0
 
 
+def before_resolutions(home: Path, root: Path) -> list[ChangeSet]:
+    """Read a checkout's work from before each resolution, oldest first. This blocks."""
+    found = {
+        entry.hash: (entry.time, work)
+        for session in list_sessions(home, json_safe(str(root)))
+        for entry in saved_entries(home, session.id)
+        if isinstance(used := entry.payload, e.CheckoutUsed) and used.event == "conflicted"
+        if (work := used.work) is not None
+    }
+    return [work for _, work in sorted(found.values(), key=lambda each: each[0])]
+
+
+async def keep_work(controller: Controller, steps: Sequence[Step]) -> ChangeSet:
+    """Put a checkout's work in the store, and describe it for the ledger."""
+    return await controller.conversation.checkout.workspace.on_site(
+        "keep the checkout's work", lambda site: merging.keep(site, steps)
+    )
+
+
 async def work_in(controller: Controller) -> list[Step]:
     """Compare an open checkout with its originals. What the user edited there counts too.
 
     A step stays `ignored`, and so does not land, unless the model wrote that file with a tool.
     """
+    home = controller.conversation.host.home
     written = {
         change.path
         for entry in controller.entries
@@ -65,22 +86,47 @@ async def work_in(controller: Controller) -> list[Step]:
     }
 
     def compare(site: Site) -> list[Step]:
-        holder = holder_of(controller)
-        steps = differences(site, holder, originals(controller, Base.load(holder)))
-        return [replace(step, ignored=step.ignored and step.path not in written) for step in steps]
+        base = Base.load(holder := holder_of(controller))
+        steps = [
+            replace(step, ignored=step.ignored and step.path not in written)
+            for step in differences(site, holder, originals(controller, base))
+        ]
+        kept = before_resolutions(home, site.project.root) if base.updates else []
+        earlier = merging.kept_steps(site, kept[-1]) if kept else []
+        return merging.unresolved_as_before(site, steps, earlier)
 
     return await controller.conversation.checkout.workspace.on_site("read the checkout", compare)
 
 
-async def work_of(group: Conversations, number: int) -> tuple[list[Step], e.CheckoutUsed]:
-    """Return a conversation's work, from its checkout or else from its record, and whose it is."""
+async def work_of(
+    group: Conversations, number: int, original: int = 0
+) -> tuple[list[Step], e.CheckoutUsed]:
+    """Return a conversation's work, from its checkout or else from its record, and whose it is.
+
+    With `original`, it is the work from before that resolution. The first is 1.
+    """
     if number == FIRST:
         raise FlywheelError("Conversation 1 works in the project itself. Name another.")
-    if number not in group.open:
-        record, session = await group.record(number)
-        if record.state != "open":
-            return await _recorded(group, number, session)
-    return await work_in(await group.controller(number)), group.entry(number, "landed")
+    saved = None if number in group.open else await group.record(number)
+    if saved and saved[0].state != "open":
+        steps, entry = await _recorded(group, number, saved[1])
+    else:
+        steps, entry = await work_in(await group.controller(number)), group.entry(number, "landed")
+
+    def earlier(site: Site) -> list[Step]:
+        kept = before_resolutions(group.first.conversation.host.home, group.shelf.root(number))
+        if original > len(kept):
+            raise FlywheelError(
+                f"Conversation {number} has had {plural(len(kept), 'resolution')}. "
+                + ("Give --original a lower number." if kept else "Leave out --original.")
+            )
+        return merging.kept_steps(site, kept[original - 1])
+
+    if original:
+        steps = await group.first.conversation.checkout.workspace.on_site(
+            "read the record", earlier
+        )
+    return steps, entry
 
 
 async def _recorded(
@@ -98,9 +144,9 @@ async def _recorded(
     return steps, replace(last, event="landed", work=None)
 
 
-async def patch_of(group: Conversations, number: int) -> str:
+async def patch_of(group: Conversations, number: int, original: int = 0) -> str:
     """Write a conversation's work as a patch, with secrets masked."""
-    steps, _ = await work_of(group, number)
+    steps, _ = await work_of(group, number, original)
     conversation = group.first.conversation
     text = await conversation.checkout.workspace.on_site("read the work", lambda _: patch(steps))
     return group.open.get(number, group.first).conversation.masker.mask(json_safe(text))
@@ -130,10 +176,7 @@ async def retire(group: Conversations, number: int, how: Literal["landed", "disc
     async def remove() -> None:
         await group.stop(number)
         await controller.conversation.checkout.jobs.close()
-        steps = await work_in(controller)
-        work = await controller.conversation.checkout.workspace.on_site(
-            "keep the checkout's work", lambda site: merging.keep(site, steps)
-        )
+        work = await keep_work(controller, await work_in(controller))
         await _keep_commits(group, number)
         entry = group.entry(number, how)
         await group.shut(number, replace(entry, work=work))

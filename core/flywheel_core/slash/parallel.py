@@ -11,10 +11,13 @@ from flywheel_core.slash.command import command, words
 from flywheel_core.util.patterns import regex
 
 if TYPE_CHECKING:
+    from flywheel_core.changes.checkouts.merging import Side
     from flywheel_core.controller.controller import Controller
     from flywheel_core.parallel.conversations import Conversations
 
 _ATTEMPTS = regex(r"(?s)([0-9]{1,9})((?:\s+(?:--first-proven|--models[ =]\S+))*)\s+(?!--)(\S.*)")
+_ORIGINAL = regex(r"--original(?:=([1-9][0-9]{0,8}))?")
+_LAND = "[N] [--resolve | --keep-project | --keep-conversation] [--original]"
 _ENDED_SHOWN = 10
 
 
@@ -34,6 +37,14 @@ def _number(controller: Controller, given: list[str], usage: str) -> int:
     if not given and len(group.rows) == 2:
         return group.rows[1].number
     raise ConfigError(f"Give a conversation's number: {usage}. /conversations lists them.")
+
+
+def _original(given: list[str]) -> tuple[list[str], int]:
+    """Take `--original[=K]` out of the words. Returns the rest, and K, or 0 without the flag."""
+    for word in given:
+        if found := _ORIGINAL.fullmatch(word):
+            return [each for each in given if each != word], int(found[1] or 1)
+    return given, 0
 
 
 def _in_the_project(group: Conversations) -> None:
@@ -65,7 +76,7 @@ async def spawn(controller: Controller, text: str) -> str:
 @command(
     "conversations",
     "List the conversations that work side by side, or show one's diff",
-    "[diff N]",
+    "[diff N [--original]]",
     in_editors=False,
 )
 async def conversations(controller: Controller, text: str) -> View | str:
@@ -73,8 +84,9 @@ async def conversations(controller: Controller, text: str) -> View | str:
 
     group, given = _group(controller), words(text)
     if given[:1] == ["diff"]:
-        number = _number(controller, given[1:], "/conversations diff N")
-        patch = await patch_of(group, number)
+        given, original = _original(given[1:])
+        number = _number(controller, given, "/conversations diff N")
+        patch = await patch_of(group, number, original)
         return patch.removesuffix("\n") or f"Conversation {number} has changed nothing."
     if given:
         raise ConfigError("Use /conversations or /conversations diff N.")
@@ -117,16 +129,25 @@ async def switch(controller: Controller, text: str) -> str | None:
 @command(
     "land",
     "Merge a conversation's work into the project, and run the checks",
-    "[N] [--resolve]",
+    _LAND,
     in_editors=False,
 )
 async def land(controller: Controller, text: str) -> None:
     from flywheel_core.parallel import landing
 
-    group, given = _group(controller), words(text)
-    number = _number(controller, [word for word in given if word != "--resolve"], "/land N")
+    ways: dict[str, Side | None] = {
+        "--resolve": None,
+        "--keep-project": "project",
+        "--keep-conversation": "conversation",
+    }
+    group, (given, original) = _group(controller), _original(words(text))
+    way = next((word for word in given if word in ways), "")
+    given = [word for word in given if word != way]
+    if any(word.startswith("--") for word in given):
+        raise ConfigError(f"Use /land {_LAND}.")
+    number = _number(controller, given, "/land N")
     _in_the_project(group)
-    work = landing.land(group, number, "--resolve" in given)
+    work = landing.land(group, number, way == "--resolve", ways.get(way), original)
     if result := await group.first.exclusively("Landing", work):
         group.first.conclude(result)
 

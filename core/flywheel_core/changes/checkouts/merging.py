@@ -1,20 +1,26 @@
 """Bringing the changes of one checkout into another, where the files may have changed too."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
 from flywheel_core.changes.checkouts.base import is_same, on_disk
 from flywheel_core.changes.diff.merge import take_out
 from flywheel_core.changes.disk import file_state
+from flywheel_core.changes.packages.installed import is_within
 from flywheel_core.changes.proposal import Proposal
 from flywheel_core.changes.site import Site
-from flywheel_core.changes.steps import Step, Version, is_folder, with_folders
+from flywheel_core.changes.steps import Step, Version, in_order, is_folder, with_folders
 from flywheel_core.changes.store import LARGE
 from flywheel_core.model.changes import Allowance, ChangeSet, FileChange, FileState
+from flywheel_core.util.patterns import regex
 
 MARKERS = b"<<<<<<< the project", b"=======", b">>>>>>> this conversation"
+ASIDE = ".flywheel-conflicts"
+"""Holds a checkout's version of each file whose conflict has no markers, until that is resolved."""
+Side = Literal["project", "conversation"]
+_MARKED = regex(rb"(?ms)^%s\r?\n.*?^%s\r?\n(.*?)^%s\r?\n" % MARKERS)
 
 
 class Merge(NamedTuple):
@@ -25,39 +31,95 @@ class Merge(NamedTuple):
     """The paths that both sides changed in different ways."""
 
 
-def merge(site: Site, incoming: Sequence[Step], guard: Allowance, marking: bool = False) -> Merge:
-    """Merge the `incoming` steps with the site's files.
+def merge(
+    site: Site, incoming: Sequence[Step], guard: Allowance, winner: Side | None = None
+) -> Merge:
+    """Merge a conversation's steps with the project's files.
 
-    With `marking`, they are the project's. A conflict in a text then gets markers, and in any
-    other the project's version wins. Without it, a conflict has no step.
+    The `winner` gets its way in each conflict. With none, a conflict has no step.
     """
-    steps, conflicts, ignores = [], [], site.ignores()
+    steps, conflicts = [], []
     with site.cursor() as cursor:
         for step in incoming:
             ours = on_disk(site, cursor, step.path)
-            if is_same(ours, step.after):
-                continue
-            merged, clash = step.after, False
-            if not is_same(ours, step.before):
-                merged, clash = _three_way(step.before, step.after, ours)
+            sides = (ours, step.after) if winner == "project" else (step.after, ours)
+            merged, clash = _three_way(step.before, *sides)
             if clash:
                 conflicts.append(step.path)
-            if (marking or not clash) and not is_same(ours, merged):
-                ignored = ignores.group(step.path, is_folder(merged or ours)) is not None
-                steps.append(Step(step.path, ours, merged, ignored=ignored))
-        whole = [replace(step, unit="merge") for step in with_folders(steps, cursor)]
-    return Merge(Proposal(site, whole, guard=guard), tuple(conflicts))
+            if winner or not clash:
+                steps.append(Step(step.path, ours, merged))
+    return Merge(_proposal(site, steps, guard), tuple(conflicts))
+
+
+def catch_up(site: Site, incoming: Sequence[Step], guard: Allowance) -> Merge:
+    """Merge the project's steps with a checkout's files, and leave a sign of each conflict.
+
+    A text gets markers. In any other, the project's version wins and the checkout's goes `ASIDE`.
+    """
+    steps, conflicts = [], []
+    with site.cursor() as cursor:
+        for step in incoming:
+            ours = on_disk(site, cursor, step.path)
+            merged, clash = _three_way(step.before, step.after, ours, MARKERS)
+            steps.append(Step(step.path, ours, merged))
+            if not clash:
+                continue
+            conflicts.append(step.path)
+            is_marked = has_markers(replace(step, before=step.after, after=merged))
+            if not (is_marked or cursor.status(aside := f"{ASIDE}/{step.path}")):
+                empty = Version(file_state(b"", 0o644), b"")
+                steps.append(Step(aside, None, ours if ours and not is_folder(ours) else empty))
+    return Merge(_proposal(site, steps, guard), tuple(conflicts))
+
+
+def _proposal(site: Site, steps: Sequence[Step], guard: Allowance) -> Proposal:
+    ignores = site.ignores()
+    changed = [
+        replace(s, ignored=ignores.group(s.path, is_folder(s.after or s.before)) is not None)
+        for s in steps
+        if not is_same(s.before, s.after)
+    ]
+    with site.cursor() as cursor:
+        whole = [replace(step, unit="merge") for step in with_folders(changed, cursor)]
+    return Proposal(site, whole, guard=guard)
+
+
+def unresolved_as_before(site: Site, work: Sequence[Step], earlier: Sequence[Step]) -> list[Step]:
+    """Return a checkout's work, with each unresolved conflict as it was before `catch_up`.
+
+    `earlier` is the work at that time. Such a step has no markers, and conflicts again.
+    """
+    steps = {step.path: step for step in work if not is_within(step.path, [ASIDE])}
+    with site.cursor() as cursor:
+        for own in earlier:
+            now, aside = steps.get(own.path), f"{ASIDE}/{own.path}"
+            if now and now.after and has_markers(now):
+                text = _MARKED.sub(rb"\1", now.after.read())
+                unmarked = Version(file_state(text, now.after.state.mode), text)
+                merged, _ = _three_way(own.before, own.after, now.before)
+                # What was edited since the merge is kept, without the project's changes.
+                steps[own.path] = replace(own, after=_three_way(merged, unmarked, own.after)[0])
+            elif cursor.status(aside) and not cursor.is_folder(aside):
+                steps[own.path] = replace(own, after=now.after) if now else own
+    return in_order(steps.values())
 
 
 def _three_way(
-    base: Version | None, theirs: Version | None, ours: Version | None
+    base: Version | None,
+    winner: Version | None,
+    other: Version | None,
+    markers: tuple[bytes, bytes, bytes] | None = None,
 ) -> tuple[Version | None, bool]:
     """Return the merged version, and whether it is a conflict."""
-    old, new, now = b"" if base is None else _text(base), _text(theirs), _text(ours)
-    if not (theirs and ours) or old is None or new is None or now is None:
-        return theirs, True
-    content, overlaps = take_out(new, old, now, markers=MARKERS)
-    mode = ours.state.mode if base and base.state.mode == theirs.state.mode else theirs.state.mode
+    if is_same(other, base) or is_same(other, winner):
+        return winner, False
+    if is_same(winner, base):
+        return other, False
+    old, new, now = b"" if base is None else _text(base), _text(winner), _text(other)
+    if not (winner and other) or old is None or new is None or now is None:
+        return winner, True
+    content, overlaps = take_out(new, old, now, markers=markers)
+    mode = other.state.mode if base and base.state.mode == winner.state.mode else winner.state.mode
     return Version(file_state(content, mode), content), overlaps
 
 

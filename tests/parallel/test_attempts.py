@@ -93,6 +93,17 @@ def test_with_no_evidence_nothing_lands_and_the_diffs_are_kept(agent, buggy):
     assert "-    return a - b\n+    return a * b\n" in diff
 
 
+@pytest.mark.parametrize("saved", [True, False], ids=["saved", "no-save"])
+def test_the_winners_changes_to_ignored_files_are_named_and_kept(agent, saved):
+    put(agent.project, {".gitignore": ".env\n", ".env": "A=1\n"})
+    script(agent, Go=[call("run", cmd="echo 1 > m.txt; echo gen >> .env")])
+    agent.env["FLYWHEEL_TEST_CMD"] = "true"
+    unsaved = () if saved else ("--no-save",)
+    done = agent.flywheel("-p", "Go", *agent.model, "--mode=auto", "--attempts=1", *unsaved)
+    assert done.returncode == 0 and "do not land: .env" in done.stderr, done.stderr
+    assert ("checkout is kept" in done.stderr) == saved and checkouts(agent) == [2] * saved
+
+
 async def test_the_first_proven_one_stops_the_rest(agent, buggy):
     never = threading.Event()
     script(agent, correct=SCRIPTED["correct"], idle=[reply("Hm", hold=never)])

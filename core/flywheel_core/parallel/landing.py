@@ -262,7 +262,7 @@ async def _finish(group: Conversations, number: int, work: list[Step], result: R
     """Remove the checkout, unless it holds something that did not land or is still needed."""
     controller = group.open[number]
     sets = controller.conversation.state.undo_stack.since(0)
-    left = [step.path for step in work if step.ignored and step.after and not is_folder(step.after)]
+    left = [step.path for step in work if step.ignored and not is_folder(step.after or step.before)]
     installs = [part.path for each in sets for part in each.bulk if not is_built(part.path)]
     if installs:
         places = few(list(dict.fromkeys(installs)))
@@ -273,12 +273,15 @@ async def _finish(group: Conversations, number: int, work: list[Step], result: R
         why = "the checks fail on the result"
     elif controller.busy or await work_in(controller) != work:
         why = "it has gone on working"
-    elif not group.first.options.attempts and left:
+    elif left:
         why = f"files that git ignores do not land: {few(left)}"
     else:
         await retire(group, number, "landed")
         return
-    group.say(f"Its checkout is kept, since {why}. /discard {number} removes it.")
+    if group.first.options.save:
+        group.say(f"Its checkout is kept, since {why}. /discard {number} removes it.")
+    else:
+        group.say(f"--no-save removes its checkout, although {why}.", "warning")
 
 
 async def _catch_up(group: Conversations, number: int) -> tuple[str, ...]:

@@ -114,20 +114,27 @@ async def test_unresolved_markers_do_not_land_and_an_undone_merge_reverts_nothin
 
 @pytest.mark.slow
 async def test_a_discarded_diff_can_be_had_back_after_a_restart(agent):
-    notes_project(agent)
+    notes_project(agent, **{"a.bin": "\0", "gone.bin": "\0", "link": "x\n", "z.bin": "\0"})
+    key = "ghp_" + "q7Zk2Xw9Rb4Tn8Vc" * 2 + "m3Lp"
     script(agent, one=[line(2, "two"), create("a.txt", "no end")])
     async with agent.session(**AUTO) as (session, _):
         await spawn(session, "one")
+        there = checkout(agent, 2)
+        put(there, {"a.bin": "\0a", "z.bin": "\0" + NOTES, 'é "\t.txt': "x\n", "empty": ""})
+        sh(agent, r"rm gone.bin; ln -sf a.txt link; printf 'caf\351\n' > latin.txt", there)
+        wanted = {path: data for path, data in files(there).items() if ".git/" not in path}
+        put(there, {"key.bin": f"\0{key}"})
         await session.submit("/switch")
         await session.submit("/discard")
         assert checkouts(agent) == [] and session.location.root == agent.project
     async with agent.session(**AUTO) as (session, person):
         await session.submit("/conversations")
         assert person.shown.rows[1] == ("2", "Discarded", "one")
-        await session.submit("/conversations diff 2")
-        (agent.home / "p.diff").write_text(person.shown.text + "\n")
+    patch = agent.flywheel("-p", "/conversations diff 2").stdout
+    (agent.home / "p.diff").write_text(patch, "utf-8")
     sh(agent, f"git apply {agent.home}/p.diff")
-    assert "two\n" in notes(agent) and (agent.project / "a.txt").read_text() == "no end"
+    assert {p: data for p, data in files(agent.project).items() if ".git/" not in p} == wanted
+    assert patch.startswith("# key.bin changed")
 
 
 @pytest.mark.slow

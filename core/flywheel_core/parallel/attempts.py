@@ -94,7 +94,7 @@ async def offer_the_best(group: Conversations, plan: Attempts, text: str) -> Non
         offered = [a for a, _ in tried if a.files_changed and a.number in group.open]
         shown = []
         for attempt in reversed(offered):  # The best comes last, next to the question.
-            patch = clip(await patch_of(group, attempt.number), _PREVIEW).rstrip("\n")
+            patch = clip(await patch_of(group, attempt.number, binary=False), _PREVIEW).rstrip("\n")
             shown.append(Shown(Prose(f"{_label(attempt)}\n{patch}")))
         with group.exhibiting([*shown, Shown(_table(tried))]):
             picked = await _pick(group, offered) if is_whole and offered else None

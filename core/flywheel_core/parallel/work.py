@@ -144,12 +144,24 @@ async def _recorded(
     return steps, replace(last, event="landed", work=None)
 
 
-async def patch_of(group: Conversations, number: int, original: int = 0) -> str:
-    """Write a conversation's work as a patch, with secrets masked."""
+async def patch_of(
+    group: Conversations, number: int, original: int = 0, binary: bool = True
+) -> str:
+    """Write a conversation's work as a patch, with secrets masked.
+
+    A binary file is only named without `binary`, or if it holds a secret, which cannot be masked.
+    """
     steps, _ = await work_of(group, number, original)
-    conversation = group.first.conversation
-    text = await conversation.checkout.workspace.on_site("read the work", lambda _: patch(steps))
-    return group.open.get(number, group.first).conversation.masker.mask(json_safe(text))
+    mask = group.open.get(number, group.first).conversation.masker.mask
+
+    def may_encode(content: bytes) -> bool:
+        # A NUL may end a secret, or stand between its letters as in UTF-16.
+        texts = (content.replace(b"\0", gap).decode(errors="replace") for gap in (b"\n", b""))
+        return binary and all(mask(text) == text for text in texts)
+
+    return await group.first.conversation.checkout.workspace.on_site(
+        "read the work", lambda _: patch(steps, mask, may_encode)
+    )
 
 
 async def _keep_commits(group: Conversations, number: int) -> None:

@@ -7,8 +7,11 @@ from flywheel_core.model.errors import ToolError
 from flywheel_core.process.policy import SandboxPolicy
 from flywheel_core.process.sandboxes import landlock
 from flywheel_core.process.sandboxes.bubblewrap import Bubblewrap
+from tests.parallel.test_landing import AUTO, spawn
 from tests.process.rig import Rig
+from tests.support.agent import until
 from tests.support.command import clean_env
+from tests.support.model_server import say
 from tests.support.programs import need
 
 PRETENDER = """#!/bin/sh
@@ -150,3 +153,21 @@ async def test_the_last_result_is_shown_at_once_but_each_session_proves_again(
     broken.unlink()
     async with Rig(project, home, env) as rig:
         assert rig.info.way == "staged"
+
+
+@pytest.mark.slow
+async def test_the_status_drops_the_last_result_once_it_proves_wrong(agent, tmp_path):
+    (broken := tmp_path / "broken").touch()
+    script = f'#!/bin/sh\ntest -e {broken} && exit 1\nexec {need("bwrap")} "$@"'
+    agent.env = with_bwrap(script, tmp_path / "flaky", agent.home)
+    async with Rig(agent.project, agent.home, agent.env) as rig:
+        assert rig.info.name == "landlock"
+    broken.unlink()
+    agent.server.add(say("Done."))
+    async with agent.session(**AUTO) as (session, person):
+        await session.start()
+        await until(lambda: "bubblewrap, staged" in repr(person.events))
+        broken.touch()
+        await spawn(session, "Talk")
+        await until(lambda: session.controller.others.open[2].status.sandbox.startswith("landlock"))
+        assert session.status.sandbox == "bubblewrap, staged"

@@ -69,6 +69,7 @@ class Controller:
         self.remote: Remote | None = None
         """Set if a remote client types. Slash commands are then limited, and meet deny rules."""
         self.sandbox: SandboxInfo | None = None
+        """For the status line. It is a guess until this conversation's own probe has ended."""
         self.branch: str | None = None
         self._asker = asker
         self._one_question = asyncio.Lock()
@@ -146,6 +147,25 @@ class Controller:
         if (status := self.status) != self._published:
             self._published = status
             self.publish(StatusChanged(status))
+
+    def show_sandbox(self, sandbox: SandboxInfo) -> None:
+        """Put a sandbox in the status, with a warning if commands turn out to have none."""
+        before, self.sandbox = self.sandbox, sandbox
+        is_news = not before or before.label != sandbox.label
+        if is_news and sandbox.name == "none" and sandbox.problem:
+            self.publish(Notice(sandbox.problem, "warning"))
+        self.publish_status()
+
+    def prove_sandbox(self) -> None:
+        """If the status names a sandbox, correct it once the probe ends. This does not wait."""
+        checkout = self.conversation.checkout
+
+        def show(sandbox: SandboxInfo) -> None:
+            if self.conversation.checkout is checkout:
+                self.show_sandbox(sandbox)
+
+        if self.sandbox:
+            checkout.shell.prove(show)
 
     @property
     def attended(self) -> bool:

@@ -34,7 +34,8 @@ async def switch(controller: Controller, ledger: Ledger) -> None:
 
 
 async def begin(controller: Controller, source: str) -> None:
-    """Run the SessionStart hooks."""
+    """Start the probe of the conversation's sandbox, and run the SessionStart hooks."""
+    controller.prove_sandbox()
     await controller.conversation.fire("SessionStart", source, source=source)
 
 
@@ -56,6 +57,7 @@ async def move(controller: Controller, flags: dict[str, object]) -> None:
     await close_conversation(old)
     conversation.project.mcp.start()
     controller.paths, controller.branch = None, conversation.location.branch()
+    controller.prove_sandbox()
     controller.moved.set()
     controller.publish(SettingsChanged())
     controller.publish(Reloaded())

@@ -45,8 +45,6 @@ async def request(
             controller.turn, controller.conversation.policy.permissions.read_only = None, False
 
     result = await controller.exclusively("Starting", run_turn(), is_turn=True)
-    if controller.sandbox:
-        controller.sandbox = await controller.conversation.checkout.shell.sandbox()
     controller.branch = controller.conversation.location.branch()
     if result:
         controller.conclude(result)

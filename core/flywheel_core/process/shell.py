@@ -98,9 +98,21 @@ class Shell:
         return self.network and not self.read_only
 
     async def sandbox(self, proven: bool = False) -> SandboxInfo:
-        """Until the first command this may be what worked last time, unless `proven`."""
-        found = None if proven or self._choice else await asyncio.to_thread(self._probe.remembered)
-        found = found or (await self._chosen())[1]
+        """Until the probe has ended this may be what worked last time, unless `proven`."""
+        proven = proven or bool(self._choice and self._choice.done())
+        found = None if proven else await asyncio.to_thread(self._probe.remembered)
+        return self._describe(found or (await self._chosen())[1])
+
+    def prove(self, then: Callable[[SandboxInfo], None]) -> None:
+        """Probe in the background, and call `then` with the sandbox that commands will get."""
+
+        def ended(choice: asyncio.Future[tuple[Sandbox | None, ProbeResult]]) -> None:
+            if not (choice.cancelled() or choice.exception()):  # The first command reports that.
+                then(self._describe(choice.result()[1]))
+
+        self._chosen().add_done_callback(ended)
+
+    def _describe(self, found: ProbeResult) -> SandboxInfo:
         return sandbox_info(found, self._env, self._attended, self.read_only, self.network)
 
     def check_host(self, command: str) -> None:
@@ -363,9 +375,9 @@ class Shell:
         if ready and not ready.exception() and not self.external:
             await asyncio.to_thread(ready.result().scratch.remove)
 
-    async def _chosen(self) -> tuple[Sandbox | None, ProbeResult]:
+    def _chosen(self) -> asyncio.Future[tuple[Sandbox | None, ProbeResult]]:
         self._choice = self._choice or asyncio.ensure_future(self._probe.choose())
-        return await asyncio.shield(self._choice)
+        return asyncio.shield(self._choice)
 
     async def _prepared(self) -> Ready:
         self._ready = self._ready or asyncio.ensure_future(asyncio.to_thread(self._prepare))

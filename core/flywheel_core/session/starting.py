@@ -88,11 +88,8 @@ def _import_the_rest(attended: bool) -> None:
 
 
 async def _probe_sandbox(controller: Controller) -> None:
-    sandbox = await controller.conversation.checkout.shell.sandbox()
-    controller.sandbox = sandbox
-    if sandbox.name == "none" and sandbox.problem:
-        controller.publish(Notice(sandbox.problem, "warning"))
-    controller.publish_status()
+    controller.show_sandbox(await controller.conversation.checkout.shell.sandbox())
+    controller.prove_sandbox()
 
 
 async def _connect(controller: Controller) -> None:

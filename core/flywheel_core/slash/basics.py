@@ -50,7 +50,8 @@ async def about(controller: Controller, text: str) -> View:
 
 @command("status", "Show the session, model, mode and sandbox", reserved=True, remote="read")
 async def status(controller: Controller, text: str) -> View:
-    now, sandbox = controller.status, await controller.conversation.checkout.shell.sandbox()
+    sandbox = await controller.conversation.checkout.shell.sandbox(proven=True)
+    now = controller.status
     window = f" of {now.context_window:,}" if now.context_window else ""
     rows = (
         ("Folder", now.folder),

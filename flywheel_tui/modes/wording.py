@@ -142,8 +142,8 @@ def columns(table: Table) -> str:
 def diff_words(files: Sequence[FileDiff], with_ids: bool = False) -> Iterator[str]:
     authors = {
         "agent": "",
-        "outside": ", not by Flywheel",
-        "both": ", partly by Flywheel",
+        "outside": ", not by this session",
+        "both": ", partly by this session",
         "unknown": ", author unknown",
     }
     for file in files:
@@ -154,7 +154,7 @@ def diff_words(files: Sequence[FileDiff], with_ids: bool = False) -> Iterator[st
         yield f"File {one_line(file.path, 400)}, {what}: {sizes}{note}."
         for hunk in file.hunks:
             if with_ids:
-                yield f"Hunk {hunk.id}{', not by Flywheel' if hunk.outside else ''}:"
+                yield f"Hunk {hunk.id}{authors['outside'] * hunk.outside}:"
             for line in hunk.lines:
                 if line.kind == "added":
                     yield f"Added line {line.new}: {line.text}"

@@ -67,7 +67,7 @@ async def test_hunks_name_their_author_and_revert_alone(bench):
         await bench.accept(await bench.workspace.revert(bench.sets, "turn", "f", hunk.id, True))
     assert (bench.root / "f").read_text() == edited(LINES, 8, 30)
     put(bench.root, {"f": edited(LINES, 8, 30, 31).replace("LINE 30", "mine")})
-    with pytest.raises(ToolError, match="no longer has that hunk"):
+    with pytest.raises(ToolError, match="has no such hunk now"):
         await bench.workspace.revert(bench.sets, "turn", "f", diff.hunks[3].id)
     await bench.accept(await bench.workspace.revert(bench.sets, "turn", "f", None, True))
     assert await bench.workspace.diff(bench.sets, "turn") == ()

@@ -7,6 +7,7 @@ import threading
 import pytest
 
 from flywheel_core.model.events import CopyRequested, SettingsChanged
+from flywheel_tui.modes.wording import diff_words
 from tests.support.agent import until
 from tests.support.model_server import ModelServer, call, reply, say
 
@@ -90,6 +91,44 @@ async def test_a_reverted_hunk_is_told_to_the_model_and_can_be_undone(agent):
         assert tree(agent)["a"] == changed
         await session.submit("On")
     assert "The user ran revert" in agent.sent()
+
+
+async def test_a_hunk_given_by_position_is_shown_before_it_is_reverted(agent):
+    lines = [f"{n}\n" for n in range(30)]
+    (file := agent.project / "a").write_text("".join(lines))
+    agent.server.add(call("read_file", path="a"))
+    writes(agent, a="".join(["first\n", *lines[1:-1], "last\n"]))
+
+    def after_an_edit(question):
+        file.write_text(file.read_text().replace("first", "mine"))
+        return "yes"
+
+    answers = "no", after_an_edit, "yes"
+    async with agent.session(*answers, permission_mode="edit") as (session, person):
+        for text in ("Go", "/revert a 3", "/revert a top", "/revert a 2", "/revert a 1 --force"):
+            await session.submit(text)
+        assert tree(agent)["a"] == "".join(["mine\n", *lines[1:-1], "last\n"])
+        assert person.notices.count("a has 2 hunks in the session diff") == 2
+        await session.submit("/revert a 2")
+        assert tree(agent)["a"] == "".join(["mine\n", *lines[1:]])
+        [hunk] = person.asked[-1].diffs[0].hunks
+        assert hunk.lines[-1].text == "last"
+    options = {"resume": session.status.session_id, "approvals_only": True}
+    async with agent.session(options=options) as (session, person):
+        await session.submit("/revert a 1 --force")
+        [diff] = await session.diff("session")
+        assert f"{diff.hunks[0].id} (line 1)" in person.notices
+
+
+async def test_an_earlier_sessions_lines_are_not_called_someone_elses(agent):
+    writes(agent, a="1\n")
+    async with agent.session("no", permission_mode="edit") as (session, person):
+        for text in ("Go", "/new", "/diff head"):
+            await session.submit(text)
+        said = "\n".join(diff_words(person.shown.files, with_ids=True))
+        assert said.count("not by this session") == 2 and "Flywheel" not in said
+        await session.submit("/revert a --scope head")
+        assert "this session did not make" in person.asked[0].why
 
 
 async def test_rewind_takes_back_the_conversation_the_files_or_both(agent):

@@ -35,7 +35,7 @@ async def test_the_diff_lists_files_and_says_who_changed_them():
         assert rows(pane)[:4] == [
             " Turn [Session] HEAD  Since   3 files +3 -3",
             "  my dir/a.py  +2 -2",
-            "  b.txt  +1 -1 edited outside",
+            "  b.txt  +1 -1 not by this session",
             "  logo.png  new",
         ]
         assert "  5 - value_5 = 5\n  5 + value_5 = 55" in text(pane)

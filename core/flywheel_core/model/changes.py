@@ -183,7 +183,7 @@ class Hunk(Struct, frozen=True, gc=False):
     """Made from the hunk's content, so a stale id never reverts other lines."""
     lines: tuple[DiffLine, ...]
     outside: bool = False
-    """Someone other than the agent made it."""
+    """This session did not make it. Another session may have."""
 
 
 class FileDiff(Struct, frozen=True, gc=False):
@@ -205,6 +205,11 @@ class FileDiff(Struct, frozen=True, gc=False):
     """It is a lock file, or a program wrote it."""
     seen: bool = False
     """The user marked it as seen, and it has not changed since."""
+
+    def only(self, hunk: Hunk) -> "FileDiff":
+        """This diff, cut down to one of its hunks."""
+        count = [line.kind for line in hunk.lines].count
+        return replace(self, hunks=(hunk,), added=count("added"), removed=count("removed"))
 
 
 class Totals(NamedTuple):

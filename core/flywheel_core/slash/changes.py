@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import posixpath
+import re
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -13,7 +14,7 @@ from flywheel_core.changes.guard import Guard, Unsparing
 from flywheel_core.changes.proposal import NoCopy, Proposal
 from flywheel_core.context.undo_stack import UndoStep
 from flywheel_core.model.actions import Target
-from flywheel_core.model.changes import FILE_SCOPES, ChangeSet, DiffScope, FileDiff
+from flywheel_core.model.changes import FILE_SCOPES, ChangeSet, DiffScope, FileDiff, Hunk
 from flywheel_core.model.describe import describe_changes, few_paths
 from flywheel_core.model.entries import Cause, ModelTold
 from flywheel_core.model.entries import FilesChanged as ChangesRecorded
@@ -22,6 +23,7 @@ from flywheel_core.model.events import FilesChanged, Notice
 from flywheel_core.model.questions import Choice, Question
 from flywheel_core.model.views import Diff, View
 from flywheel_core.slash.command import command, confirm, is_closed, one_of, require_open, words
+from flywheel_core.util.text import one_line, plural
 
 if TYPE_CHECKING:
     from flywheel_core.changes.undo import Undo
@@ -288,35 +290,63 @@ async def revert(controller: Controller, text: str) -> str:
         scope = one_of(given[at + 1], FILE_SCOPES)
         del given[at : at + 2]
     if len(given) not in (1, 2):
-        raise ConfigError("Use /revert PATH, or /revert PATH HUNK with an id from /diff.")
+        raise ConfigError(
+            "Use /revert PATH, or /revert PATH HUNK with a position or id from /diff."
+        )
     conversation = controller.conversation
     sets = conversation.state.undo_stack.within(scope)
-    path, hunk_id = posixpath.normpath(given[0]), "".join(given[1:]) or None
+    path, hunk_id, lines = posixpath.normpath(given[0]), "".join(given[1:]) or None, ""
+    files = await controller.diff(scope) if hunk_id else ()
+    if hunk_id and (file := next((file for file in files if file.path == path), None)):
+        if not re.fullmatch("[0-9a-f]{8}", hunk_id):
+            hunk_id = await _id_at(controller, file, hunk_id, scope)
+        lines = next((f"{_lines_of(hunk)} of" for hunk in file.hunks if hunk.id == hunk_id), "")
     workspace, starts = conversation.checkout.workspace, looks(conversation, scope)
     take = partial(workspace.revert, sets, scope, path, hunk_id, looks=starts)
-    lines = _lines_of(await controller.diff(scope), path, hunk_id) if hunk_id else ""
     if (proposal := await take(force)).conflicts and not force:
         require_open(controller, "write", *(Target(path, True) for path in proposal.conflicts))
-        why = f"That would also take back an edit to {given[0]} that is not Flywheel's."
+        why = f"That would also take back an edit to {given[0]} that this session did not make."
         if not controller.takes_questions:
             raise FlywheelError(f"{why} Nothing was changed. --force goes ahead.")
-        if not await confirm(
-            controller, "Revert your own lines too?", "Yes (it can be undone)", why
-        ):
+        if not await confirm(controller, "Revert that edit too?", "Yes (it can be undone)", why):
             raise FlywheelError("Nothing was changed.")
         proposal = await take(True)
     return await _apply(controller, proposal, "revert", (), lines)
 
 
-def _lines_of(files: Sequence[FileDiff], path: str, hunk_id: str) -> str:
-    """Name the lines that a hunk changed, such as "lines 5-7 of"."""
-    hunks = (hunk for file in files if file.path == path for hunk in file.hunks)
-    lines = [line for hunk in hunks if hunk.id == hunk_id for line in hunk.lines]
-    added = [line.new for line in lines if line.kind == "added"]
-    if not (numbers := added or [line.old for line in lines if line.kind == "removed"]):
-        return ""
+async def _id_at(controller: Controller, file: FileDiff, position: str, scope: DiffScope) -> str:
+    """Show the hunk at a position, and return its id if the user agrees to revert it.
+
+    The file may have changed since they counted, or they may have counted in another scope.
+    """
+    paths = filter(None, (file.path, file.renamed_from))
+    require_open(controller, "read", *(Target(path, True) for path in paths))
+    name, hunks = one_line(file.path, 300), {str(n): h for n, h in enumerate(file.hunks, 1)}
+    if not hunks:
+        raise ConfigError(f"{name} has no hunks in the {scope} diff. Leave HUNK out to revert it.")
+    hunk = hunks.get(position)
+    if not (hunk and controller.takes_questions):
+        listed = [f"{n} is {each.id} ({_lines_of(each)})" for n, each in list(hunks.items())[:20]]
+        has = f"{name} has {plural(len(hunks), 'hunk')} in the {scope} diff: {', '.join(listed)}"
+        step = (
+            "Give HUNK as a position or an id."
+            if controller.takes_questions
+            else "Nobody is here to confirm a position, so give HUNK as an id."
+        )
+        raise ConfigError(f"{has}{' and more' * (len(hunks) > len(listed))}. {step}")
+    shown = file.only(hunk)
+    why = f"It is hunk {position} of {len(hunks)} in the {scope} diff."
+    if not await confirm(controller, f"Revert this hunk of {name}?", "Yes", why, (shown,)):
+        raise FlywheelError("Nothing was changed.")
+    return hunk.id
+
+
+def _lines_of(hunk: Hunk) -> str:
+    """Name the lines that a hunk changed, such as "lines 5-7"."""
+    added = [line.new for line in hunk.lines if line.kind == "added"]
+    numbers = added or [line.old for line in hunk.lines if line.kind == "removed"]
     span = f"lines {numbers[0]}-{numbers[-1]}" if numbers[1:] else f"line {numbers[0]}"
-    return f"{span} of" if added else f"the removal of {span} of"
+    return span if added else f"the removal of {span}"
 
 
 @command(

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from msgspec import Struct
 
 from flywheel_core.model.actions import Action, Target
+from flywheel_core.model.changes import FileDiff
 from flywheel_core.model.errors import ConfigError, FlywheelError
 from flywheel_core.model.questions import Choice, Question
 from flywheel_core.model.views import CommandInfo, Remote, View
@@ -126,7 +127,10 @@ def require_open(
         )
 
 
-async def confirm(controller: Controller, title: str, yes: str, why: str = "") -> bool:
+async def confirm(
+    controller: Controller, title: str, yes: str, why: str = "", diffs: tuple[FileDiff, ...] = ()
+) -> bool:
     """Ask a yes-or-no question."""
     choices = (Choice("yes", yes, "y"), Choice("no", "No", "n"))
-    return (await controller.ask(Question("confirm", title, choices, why=why))).choice == "yes"
+    question = Question("confirm", title, choices, why=why, diffs=diffs)
+    return (await controller.ask(question)).choice == "yes"

@@ -21,8 +21,8 @@ _SIGNS = {"same": (" ", ""), "added": ("+", "good"), "removed": ("-", "bad")}
 _STATUS = {"added": "new", "deleted": "deleted", "modified": ""}
 _AUTHOR = {
     "agent": "",
-    "outside": "edited outside",
-    "both": "also edited outside",
+    "outside": "not by this session",
+    "both": "partly by this session",
     "unknown": "author unknown",
 }
 
@@ -269,7 +269,7 @@ class HunkLines(Lazy):
         file, hunk = self._block.file, self._block.hunk
         changed = self._lines[self.position(0)] if self._lines else None
         where = f" line {changed.new or changed.old} " if changed and file.path else ""
-        outside = "edited outside " if hunk.outside and file.author != "outside" else ""
+        outside = f"{_AUTHOR['outside']} " if hunk.outside and file.author != "outside" else ""
         return Rule(prefix=[("──", "rule"), (where, "faint"), (outside, "warning")])
 
     def _line(self, index: int) -> Line:

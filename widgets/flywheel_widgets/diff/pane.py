@@ -6,7 +6,6 @@ A letter may be the start of a sentence, so a letter that would change something
 import shlex
 from typing import ClassVar
 
-from msgspec.structs import replace
 from textual.binding import Binding, BindingType
 
 from flywheel_core.model.changes import DiffLine, FileDiff
@@ -148,9 +147,7 @@ class DiffPane(DiffReader):
 
     def action_revert_hunk(self) -> None:
         if isinstance(block := self.current, HunkBlock):
-            kinds = [line.kind for line in block.hunk.lines]
-            added, removed = kinds.count("added"), kinds.count("removed")
-            shown = replace(block.file, hunks=(block.hunk,), added=added, removed=removed)
+            shown = block.file.only(block.hunk)
             self._revert(f"Revert this hunk of {shown.path}?", shown, block.hunk.id)
         elif block:
             self.notify("Move to a hunk to revert it, or revert the whole file.")

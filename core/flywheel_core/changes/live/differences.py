@@ -34,6 +34,7 @@ from flywheel_core.util.text import json_safe, one_line
 
 MOST_FILES = 5000
 """Files past this many are listed, but not compared line by line."""
+_OTHER_SCOPE = "To revert from another diff, name it with --scope."
 
 
 class _File(Struct, frozen=True, gc=False):
@@ -150,11 +151,14 @@ class Differences:
         own, source = files.get(path), files.get(file.renamed_from)
         with site.cursor() as cursor:
             if not (own and (comparison := self._compare(cursor, path, own, source))):
-                raise ToolError(f"{shown} has no changes in the {scope} diff.")
+                raise ToolError(f"{shown} has no changes in the {scope} diff. {_OTHER_SCOPE}")
             step = on_disk(site, cursor, path)
             step, start = replace(step, before=hashed(step.before)), (source or own).start
             if hunk_id is not None and (content := comparison.without(hunk_id)) is None:
-                raise ToolError(f"{shown} no longer has that hunk. Look at the diff again.")
+                raise ToolError(
+                    f"The {scope} diff of {shown} has no such hunk now. "
+                    f"If the file has changed, look at the diff again. {_OTHER_SCOPE}"
+                )
             if not overwrite and comparison.takes_others_lines(hunk_id):
                 if hunk_id is None and own.history and not source:
                     back = reverse(site, [ChangeSet((each,)) for each in own.history], Guard())

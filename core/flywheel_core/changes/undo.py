@@ -245,7 +245,7 @@ class _Files:
 
 
 def _content(state: FileState | None) -> tuple[str, str] | None:
-    return state and (state.kind, state.sha256)
+    return (state.kind, state.sha256) if state else None
 
 
 def _with_mode(version: Version, mode: int) -> Version:

@@ -373,3 +373,20 @@ async def test_a_save_that_the_command_then_replaced_comes_back(bench, first, pa
     assert not bench.sets[-1].renames
     assert (await bench.undo()).conflicts == (path,)
     assert (bench.root / path).read_text() == "the user's"
+
+
+@pytest.mark.parametrize(("command", "path"), [("mv x.log b", "b"), ("chmod 700 x.log", "x.log")])
+@pytest.mark.parametrize("saved", ["", ", and the user's"])
+async def test_an_unread_file_comes_back_though_it_was_touched_or_saved(
+    bench, command, path, saved
+):
+    def saves():
+        with (bench.root / path).open("a") as file:
+            file.write(saved)
+
+    bench.commit({".gitignore": "*.log\n"})
+    put(bench.root, {"x.log": "ignored"})
+    start = tree(bench.root)
+    await bench.run(command, saves, f"touch -c {path}")
+    assert (await bench.undo()).notes == ()
+    assert tree(bench.root) == start | {"x.log": (start["x.log"][0], f"ignored{saved}".encode())}

@@ -229,18 +229,20 @@ class Recording:
 
     def _origins(self, now: Manifest) -> dict[str, str]:
         """For each file that is the very one that was at some path, that path."""
+        # A listener keeps a file's bytes before the command writes it, so the inode is enough.
+        same = slice(3 if self.compared else 1)
         unmoved = {
-            old.mark[:3]: path
+            old.mark[same]: path
             for path, old in self.old.items()
             if old and old.state.kind == "file" and self.is_carried(path, old)
         }
         origins = {}
         for path, new in now.items():
-            if new and new.state.kind == "file" and (source := unmoved.get(new.mark[:3])):
+            if new and new.state.kind == "file" and (source := unmoved.get(new.mark[same])):
                 there = now[source]
                 gone = not (there and there.mark[0] == new.mark[0])
                 if gone or (source == path and is_unread(self.old[path])):
-                    origins[path] = unmoved.pop(new.mark[:3])
+                    origins[path] = unmoved.pop(new.mark[same])
         return origins
 
     def is_carried(self, path: str, entry: ManifestEntry) -> bool:
@@ -268,7 +270,7 @@ class Recording:
         if not (old and new):
             return replace(step, after=new)
         if new.origin == step.path:
-            unread = replace(old.state, sha256="")
+            unread = replace(old.state, sha256="", size=new.state.size)
             old, new = replace(old, state=unread), replace(new, state=replace(new.state, sha256=""))
             return None if old.state == new.state else replace(step, before=old, after=new)
         known = is_folder(old) or old.state.sha256

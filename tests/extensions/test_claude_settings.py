@@ -62,7 +62,7 @@ async def test_hooks_after_a_call_in_the_background_and_on_a_question(agent, set
     async with agent.session("yes", "yes", options=TRUSTED, verify_mode="off") as (session, _):
         await session.submit("Go")
         go.touch()
-        await until(lambda: session.controller.conversation.hooks.late_context)
+        await until(lambda: session.controller.conversation.news)
         await session.submit("More")
     assert "Late news" in agent.sent()
     events = [json.loads(line) for line in log.read_text().splitlines()]

@@ -63,15 +63,16 @@ class Conversation:
         self.publish: Publish = spec.publish if spec else host.publish
         self.asker: Asker | None = spec.asker if spec else host.asker
         self.client, self.policy = project.client, project.policy(permissions)
+        self.news: list[str] = []
+        """What the model is told before its next step."""
         self.hooks = Hooks(
             lambda: project.config.hooks, ledger, project.location, host.home, host.env,
             host.masker, self.publish, lambda: permissions.mode, checkout.confine_hook,
+            self.news.append,
         )  # fmt: skip
         self.prefix, self._build_prefix = RequestPrefix(), build_prefix
         self.prompt_revision = 0
         """Raise it to have the instructions, notes and skills read again for the next request."""
-        self.news: list[str] = []
-        """What the model is told before its next step."""
         self._warned: set[str] = set()
         self.harness: Json = {}
         """The settings as they were last recorded."""

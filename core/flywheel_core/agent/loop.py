@@ -136,8 +136,6 @@ class Turn:
         record_harness(conversation)
         if conversation.state.messages.held:
             self._advise("The user ran that while you were working.")
-        while conversation.hooks.late_context:
-            self._advise(f"A hook adds: {conversation.hooks.late_context.pop(0)}")
         while conversation.news:
             self._advise(conversation.news.pop(0))
         if note := prompt.mode_note(

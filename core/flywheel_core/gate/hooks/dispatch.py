@@ -81,15 +81,15 @@ class Hooks:
         publish: Publish,
         mode: Callable[[], Mode],
         confine: Confine | None = None,
+        tell: Callable[[str], None] = lambda _: None,
     ) -> None:
-        self._hook_set, self._confine = hook_set, confine
+        """`tell` gets what background hooks add for the model."""
+        self._hook_set, self._confine, self._tell = hook_set, confine, tell
         self._ledger, self._project, self._home, self._env = ledger, project, home, env
         self._masker, self._publish, self._mode = masker, publish, mode
         self._room, self._background_room = (asyncio.Semaphore(_AT_ONCE) for _ in range(2))
         self._background: list[asyncio.Task[None]] = []
         self._closed = False
-        self.late_context: list[str] = []
-        """What background hooks have added for the model. The next step takes it."""
         self.exported: dict[str, str] = {}
         """The script that each SessionStart hook wrote to CLAUDE_ENV_FILE, by its command."""
 
@@ -153,7 +153,8 @@ class Hooks:
         async def run() -> None:
             with suppress(StorageError):  # The next step reports a full disk.
                 reply = await self._run(hook, fields, call_id, self._background_room)
-                self.late_context += filter(None, [reply.context])
+                if reply.context:
+                    self._tell(f"A hook adds: {reply.context}")
 
         if not self._closed:
             running = (task for task in self._background if not task.done())
